@@ -1,0 +1,65 @@
+cmake_minimum_required(VERSION 3.25)
+project(preamp LANGUAGES CXX)
+
+option(PREAMP_PYTHON "Build the Python bindings" OFF)
+option(PREAMP_DEVELOP "Build the C++ tests and benchmark, with warnings as errors" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+# Contraction would make quantized bits depend on the instruction set.
+add_compile_options(-ffp-contract=off -fno-math-errno -Wall -Wextra -Wno-missing-field-initializers)
+if(PREAMP_DEVELOP)
+  add_compile_options(-Werror)
+endif()
+include_directories(. include)
+
+file(GLOB device_sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} kernels/* numerics/* include/preamp/enums.h)
+add_custom_command(
+  OUTPUT embedded_sources.cpp
+  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} "-DSOURCES=${device_sources}" -DOUTPUT=embedded_sources.cpp
+          -P ${PROJECT_SOURCE_DIR}/cmake/embed_sources.cmake
+  DEPENDS ${device_sources} cmake/embed_sources.cmake
+  VERBATIM)
+
+file(GLOB host_sources CONFIGURE_DEPENDS src/*.cpp src/plan/*.cpp src/cuda/*.cpp src/cpu/backend.cpp)
+add_library(preamp STATIC ${host_sources} embedded_sources.cpp)
+add_library(preamp::preamp ALIAS preamp)
+target_include_directories(preamp PUBLIC include)
+target_compile_features(preamp PUBLIC cxx_std_20)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+target_link_libraries(preamp PRIVATE OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+
+function(add_instruction_set name)
+  add_library(preamp_${name} OBJECT src/cpu/rows.cpp)
+  target_compile_definitions(preamp_${name} PRIVATE PREAMP_ISA=${name})
+  target_compile_options(preamp_${name} PRIVATE ${ARGN})
+  target_sources(preamp PRIVATE $<TARGET_OBJECTS:preamp_${name}>)
+endfunction()
+add_instruction_set(portable)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  add_instruction_set(avx2 -mavx2 -mf16c -mtune=haswell)
+  # GCC 12's AVX-512 headers trip this warning themselves.
+  add_instruction_set(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mtune=icelake-server
+                      $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized -Wno-uninitialized>)
+endif()
+
+if(PREAMP_PYTHON)
+  find_package(tvm_ffi CONFIG REQUIRED)
+  add_library(preamp_bindings MODULE bindings/module.cpp)
+  target_link_libraries(preamp_bindings PRIVATE preamp tvm_ffi::header tvm_ffi::shared)
+  install(TARGETS preamp_bindings DESTINATION preamp)
+endif()
+
+if(PREAMP_DEVELOP)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+  add_subdirectory(benchmarks/cpp)
+endif()

@@ -1,0 +1,55 @@
+// The stages of a call, in the order in which they run.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "preamp/enums.h"
+
+namespace preamp {
+
+struct Norm {
+  NormKind kind = NormKind::rms;
+  float eps = 1e-6F;
+  bool zero_centered = false;  // multiply by 1 + weight
+  DType dtype = DType::none;   // of the result; by default that of x
+};
+
+/// Multiplies each block of a row by a Sylvester Hadamard matrix.
+struct Rotation {
+  std::optional<std::int64_t> block;  // by default the whole row
+  std::vector<int> signs;             // +1 or -1 for each position of a block, applied first; or empty
+  std::optional<float> gain;          // replaces 1 / sqrt(block)
+  bool inverse = false;
+};
+
+struct Format {
+  FormatKind kind = FormatKind::none;
+  DType element = DType::none;  // by default the format's own; float8_e5m2 may replace float8_e4m3
+  ScaleLayout layout = ScaleLayout::gemm;
+  ScaleRounding scale_rounding = ScaleRounding::standard;
+
+  /// The same format with its defaults spelled out. Throws ValueError for an option that the format lacks.
+  [[nodiscard]] Format resolved() const;
+  bool operator==(const Format&) const = default;
+};
+
+/// [add residual | gate] -> [normalize] -> [rotate] -> [quantize]. The residual is added if a call passes one.
+struct Recipe {
+  std::optional<Activation> gate;
+  std::optional<Norm> norm;
+  std::optional<Rotation> rotation;
+  std::optional<Format> format;
+};
+
+/// The name of a value of any enum in enums.h.
+template <class Enum>
+std::string_view name_of(Enum value);
+
+/// The value with this name, in any letter case. Throws ValueError, naming `argument` and the choices.
+template <class Enum>
+Enum from_name(std::string_view name, std::string_view argument);
+
+}  // namespace preamp

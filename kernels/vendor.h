@@ -1,0 +1,241 @@
+// Every NVIDIA instruction that the kernels use. Inline PTX, because the toolkit's headers make compiling ten times slower.
+#pragma once
+
+#include "kernels/row_config.h"
+
+namespace preamp::device {
+
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 890
+inline constexpr bool kHardwareFp8 = true;
+#else
+inline constexpr bool kHardwareFp8 = false;
+#endif
+#if defined(__CUDA_ARCH_FAMILY_SPECIFIC__) && __CUDA_ARCH__ >= 1000
+inline constexpr bool kHardwareFp4 = true;
+#else
+inline constexpr bool kHardwareFp4 = false;
+#endif
+
+// Threads
+
+PREAMP_INLINE u32 thread_index() { return threadIdx.x; }
+PREAMP_INLINE u32 block_index() { return blockIdx.x; }
+PREAMP_INLINE void sync_block() { __syncthreads(); }
+
+PREAMP_INLINE bool rarely(bool condition) { return __builtin_expect(static_cast<long>(condition), 0) != 0; }
+
+PREAMP_INLINE void wait_for_producer(bool release_consumer) {
+#if __CUDA_ARCH__ >= 900
+  if (release_consumer) asm volatile("griddepcontrol.launch_dependents;");
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+template <class Word>
+PREAMP_INLINE Word shuffle_xor(Word value, int mask) {
+  u32 word = __builtin_bit_cast(u32, value);
+  asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=r"(word) : "r"(word), "r"(mask));
+  return __builtin_bit_cast(Word, word);
+}
+
+/// The value of lane `source` within each aligned group of kLanes lanes.
+template <int kLanes>
+PREAMP_INLINE float broadcast(float value, int source) {
+  asm volatile("shfl.sync.idx.b32 %0, %1, %2, %3, -1;" : "=f"(value) : "f"(value), "r"(source), "n"((kWarp - kLanes) << 8 | 31));
+  return value;
+}
+
+PREAMP_INLINE bool any_lane(bool condition) {
+  u32 votes = condition ? 1 : 0;
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %0, 0; vote.sync.ballot.b32 %0, p, -1;}" : "+r"(votes));
+  return votes != 0;
+}
+
+PREAMP_INLINE int warp_max(int value) {
+  asm volatile("redux.sync.max.s32 %0, %1, -1;" : "=r"(value) : "r"(value));
+  return value;
+}
+
+// NOLINTNEXTLINE(readability-non-const-parameter): the assembly writes through it
+PREAMP_INLINE void atomic_max(int* address, int value) {
+  asm volatile("red.global.max.s32 [%0], %1;" : : "l"(address), "r"(value) : "memory");
+}
+
+// Scalars
+
+/// Nibble i of `selector` picks result byte i from the eight bytes of (b, a); its top bit spreads that byte's sign.
+PREAMP_INLINE u32 permute(u32 a, u32 b, u32 selector) {
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(a) : "r"(a), "r"(b), "r"(selector));
+  return a;
+}
+
+struct Math {
+  PREAMP_INLINE static float multiply_add(float a, float b, float c) {
+    asm("fma.rn.f32 %0, %1, %2, %3;" : "=f"(a) : "f"(a), "f"(b), "f"(c));
+    return a;
+  }
+  PREAMP_INLINE static float exp2(float x) {
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x));
+    return x;
+  }
+  PREAMP_INLINE static float reciprocal(float x) {
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x));
+    return x;
+  }
+  PREAMP_INLINE static float inverse_sqrt(float x) {
+    asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x));
+    return x;
+  }
+  PREAMP_INLINE static int to_e4m3(float value);
+  PREAMP_INLINE static float from_e4m3(int code);
+};
+
+// Pairs of 16-bit values in one word, the first in the low half
+
+template <DType kType>
+PREAMP_INLINE u32 pack_pair(float first, float second) {
+  u32 pair = 0;
+  if constexpr (kType == DType::bfloat16) asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+  if constexpr (kType == DType::float16) asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+  return pair;
+}
+
+template <DType kType>
+PREAMP_INLINE float unpack_pair(u32 pair, int half) {
+  if constexpr (kType == DType::bfloat16) {
+    // A multiplication keeps the shift off the logic unit, which the quantizers saturate.
+    return __builtin_bit_cast(float, half == 0 ? pair * 0x10000U : pair & 0xffff0000U);
+  }
+  float value = 0;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(static_cast<u16>(pair >> 16 * half)));
+  return value;
+}
+
+template <DType kType>
+PREAMP_INLINE u32 pair_multiply_add(u32 a, u32 b, u32 c) {
+  if constexpr (kType == DType::bfloat16) asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(a) : "r"(a), "r"(b), "r"(c));
+  if constexpr (kType == DType::float16) asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(a) : "r"(a), "r"(b), "r"(c));
+  return a;
+}
+
+/// |a| * b + c in bfloat16.
+PREAMP_INLINE u32 pair_magnitude_multiply_add(u32 a, u32 b, u32 c) {
+  asm("{.reg .b32 t; abs.bf16x2 t, %1; fma.rn.bf16x2 %0, t, %2, %3;}" : "=r"(a) : "r"(a), "r"(b), "r"(c));
+  return a;
+}
+
+/// The smaller of each half. Both must be the bits of bfloat16 values that are not negative or NaN.
+PREAMP_INLINE u32 pair_min(u32 a, u32 b) {
+#if __CUDA_ARCH__ >= 900
+  asm("min.u16x2 %0, %1, %2;" : "=r"(a) : "r"(a), "r"(b));
+#else
+  asm("min.bf16x2 %0, %1, %2;" : "=r"(a) : "r"(a), "r"(b));
+#endif
+  return a;
+}
+
+/// pair_min(a * 2^kPower, b), for a power of 1 or -1 and `a` of at least 1.
+template <int kPower>
+PREAMP_INLINE u32 pair_scaled_min(u32 a, u32 b) {
+#if __CUDA_ARCH__ >= 900
+  constexpr u32 kStep = (kPower * 0x80 & 0xffff) * 0x10001U;
+  asm("{.reg .b32 t; add.u16x2 t, %1, %2; min.u16x2 %0, t, %3;}" : "=r"(a) : "r"(a), "r"(kStep), "r"(b));
+  return a;
+#else
+  return pair_min(pair_multiply_add<DType::bfloat16>(a, (0x3f80 + kPower * 0x80) * 0x10001U, 0), b);
+#endif
+}
+
+/// 1 in each half that is not zero.
+PREAMP_INLINE u32 pair_nonzero(u32 pair) {
+#if __CUDA_ARCH__ >= 900
+  asm("min.u16x2 %0, %1, %2;" : "=r"(pair) : "r"(pair), "r"(0x00010001));
+  return pair;
+#else
+  return (((pair & 0x7fff7fffU) + 0x7fff7fffU) | pair) >> 15 & 0x00010001U;
+#endif
+}
+
+/// The larger magnitude of each value in two words, or NaN. Its sign is meaningless.
+template <DType kType>
+PREAMP_INLINE u32 larger_magnitude(u32 a, u32 b) {
+#if __CUDA_ARCH__ >= 860
+#define PREAMP_MAX "max.NaN.xorsign.abs."
+#else
+#define PREAMP_MAX "max.NaN."
+  constexpr u32 kMagnitudes = kType == DType::float32 ? 0x7fffffff : 0x7fff7fff;
+  a &= kMagnitudes;
+  b &= kMagnitudes;
+#endif
+  if constexpr (kType == DType::bfloat16) asm(PREAMP_MAX "bf16x2 %0, %1, %2;" : "=r"(a) : "r"(a), "r"(b));
+  if constexpr (kType == DType::float16) asm(PREAMP_MAX "f16x2 %0, %1, %2;" : "=r"(a) : "r"(a), "r"(b));
+  if constexpr (kType == DType::float32) asm(PREAMP_MAX "f32 %0, %1, %2;" : "=r"(a) : "r"(a), "r"(b));
+#undef PREAMP_MAX
+  return a;
+}
+
+/// sum += A * B for a 16x16 A and a 16x8 B, in the fragment layout of PTX's mma.m16n8k16.
+template <DType kType>
+PREAMP_INLINE void matrix_multiply_add(float (&sum)[4], const u32 (&a)[4], const u32 (&b)[2]) {
+#define PREAMP_MMA(type)                                                                                  \
+  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                                     \
+               ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"                               \
+               : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])                                   \
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
+  if constexpr (kType == DType::bfloat16) PREAMP_MMA("bf16");
+  if constexpr (kType == DType::float16) PREAMP_MMA("f16");
+#undef PREAMP_MMA
+}
+
+// Narrow codes
+
+/// Two saturated FP8 codes.
+template <DType kElement>
+PREAMP_INLINE u16 to_fp8_pair(float first, float second) {
+  u16 codes = 0;
+  if constexpr (!kHardwareFp8) {
+    codes = static_cast<u16>(encode<kElement>(first) | encode<kElement>(second) << 8);
+  } else if constexpr (kElement == DType::float8_e4m3) {
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(codes) : "f"(second), "f"(first));
+  } else {
+    asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(codes) : "f"(second), "f"(first));
+  }
+  return codes;
+}
+
+PREAMP_INLINE u32 join_halves(u16 first, u16 second) {
+  u32 word = 0;
+  asm("mov.b32 %0, {%1, %2};" : "=r"(word) : "h"(first), "h"(second));
+  return word;
+}
+
+/// Code `index` of a word of codes.
+template <DType kElement>
+PREAMP_INLINE float from_code(u32 codes, int index) {
+  if constexpr (kHardwareFp8 && kElement == DType::float8_e4m3) {
+    u32 pair = 0;
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(static_cast<u16>(codes >> index / 2 * 16)));
+    return unpack_pair<DType::float16>(pair, index % 2);
+  }
+  constexpr int kBits = encoding_of(kElement).bits;
+  return decode<kElement>(static_cast<int>(codes >> index * kBits & ((1U << kBits) - 1)));
+}
+
+PREAMP_INLINE int Math::to_e4m3(float value) { return to_fp8_pair<DType::float8_e4m3>(value, 0.F); }
+PREAMP_INLINE float Math::from_e4m3(int code) { return from_code<DType::float8_e4m3>(code, 0); }
+
+/// Eight saturated FP4 codes. Only where kHardwareFp4.
+template <int kCount>
+PREAMP_INLINE u32 to_fp4_word(const float (&value)[kCount]) {
+  u32 codes = 0;
+  asm("{.reg .b8 a, b, c, d;"
+      "cvt.rn.satfinite.e2m1x2.f32 a, %2, %1; cvt.rn.satfinite.e2m1x2.f32 b, %4, %3;"
+      "cvt.rn.satfinite.e2m1x2.f32 c, %6, %5; cvt.rn.satfinite.e2m1x2.f32 d, %8, %7;"
+      "mov.b32 %0, {a, b, c, d};}"
+      : "=r"(codes)
+      : "f"(value[0]), "f"(value[1]), "f"(value[2]), "f"(value[3]), "f"(value[4]), "f"(value[5]), "f"(value[6]),
+        "f"(value[7]));
+  return codes;
+}
+
+}  // namespace preamp::device

@@ -1,0 +1,39 @@
+// The statistics of a norm, and how a row whose squares leave the range of fp32 is brought back into it.
+#pragma once
+
+#include "numerics/lanes.h"
+#include "preamp/enums.h"
+
+namespace preamp {
+
+/// A row is centred as `(x - mean) - correction`. RMSNorm leaves both at zero.
+struct Moments {
+  float mean = 0;
+  float correction = 0;
+  float variance = 0;
+};
+
+/// A sum of equal bfloat16 values is exact in fp32. Wider types need a correction to centre a constant row on zero.
+PREAMP_INLINE constexpr bool corrects_mean(NormKind norm, DType type) {
+  return norm == NormKind::layer && type != DType::bfloat16;
+}
+
+/// `deviations` and `squares` are the sums of `x - mean` and of its square.
+PREAMP_INLINE Moments corrected_moments(float mean, float deviations, float squares, float width) {
+  const float correction = deviations / width;
+  return {mean, correction, at_least(squares * (1.F / width) - correction * correction, 0.F)};
+}
+
+/// 1 for an ordinary row. Otherwise a power of two: multiply the row by it, eps by its square, and measure again.
+PREAMP_INLINE float rescue_factor(Moments moments, float eps) {
+  const float spread = moments.variance + eps;
+  if (!(spread <= kLargestFloat)) return 0x1p-74F;
+  return spread + moments.mean * moments.mean < 0x1p-100F ? 0x1p96F : 1.F;
+}
+
+/// Never zero, so that a constant row stays finite without eps.
+PREAMP_INLINE float regularized_variance(Moments moments, float eps) {
+  return at_least(moments.variance + eps, kSmallestNormal);
+}
+
+}  // namespace preamp

@@ -1,0 +1,7 @@
+"""Residual add, norm, Hadamard rotation and quantization in one pass over memory."""
+
+from preamp._calls import glu, hadamard, layer_norm, quantize, rms_norm
+from preamp._options import Format, Hadamard
+from preamp._quantized import Quantized
+
+__all__ = ["Format", "Hadamard", "Quantized", "glu", "hadamard", "layer_norm", "quantize", "rms_norm"]

@@ -1,0 +1,130 @@
+// The last stage, and its inverse.
+#pragma once
+
+#include "src/cpu/row_io.h"
+
+namespace preamp::cpu::PREAMP_ISA {
+
+PREAMP_INLINE Ints larger(Ints a, Ints b) { return a > b ? a : b; }
+
+/// For each lane, the bits of its largest magnitude in columns [begin, end).
+PREAMP_INLINE Ints peaks_of(const RowBuffer& row, i64 begin, i64 end) {
+  Ints peaks = magnitude_bits(row(begin));
+  _Pragma("GCC unroll 8") for (i64 column = begin + kLanes; column < end; column += kLanes) {
+    peaks = larger(peaks, magnitude_bits(row(column)));
+  }
+  return peaks;
+}
+
+inline int amax_of(const RowBuffer& row) {
+  const Ints peaks = row.padded == 0 ? Ints{} : peaks_of(row, 0, row.padded);
+  int amax = 0;
+  for (int lane = 0; lane < kLanes; ++lane) amax = at_least(amax, peaks[lane]);
+  return amax;
+}
+
+/// The largest magnitudes of kCount blocks from `first` on, each spread over kLanes / kCount lanes.
+template <int kLength, int kCount = kLanes>
+PREAMP_INLINE Ints block_maxima(const RowBuffer& row, i64 first) {
+  if (first * kLength >= row.padded) return Ints{};
+  if constexpr (kCount == 1) {
+    return peaks_of(row, first * kLength, (first + 1) * kLength);
+  } else {
+    const Ints a = block_maxima<kLength, kCount / 2>(row, first);
+    const Ints b = block_maxima<kLength, kCount / 2>(row, first + kCount / 2);
+    return larger(shuffle(a, b, [](int lane) { return 2 * lane; }), shuffle(a, b, [](int lane) { return 2 * lane + 1; }));
+  }
+}
+
+/// The scales of one row.
+class RowScales {
+ public:
+  RowScales(const RowPass& pass, i64 row)
+      : layout_(pass.stages.quantizer.layout),
+        item_(item_bytes(scale_type(pass.stages.quantizer.format))),
+        blocks_(blocks_per_row(pass.stages.quantizer.format, pass.stages.width)),
+        rows_(pass.arguments.rows),
+        start_(pass.arguments.scales + scale_row_offset(layout_, row, blocks_) * item_) {}
+
+  [[nodiscard]] int blocks() const { return blocks_; }
+  [[nodiscard]] int read(int block) const { return item_ == 1 ? *address(block) : load<int>(address(block)); }
+  void write(int block, int code) const {
+    item_ == 1 ? store(address(block), static_cast<u8>(code)) : store(address(block), code);
+  }
+  void zero_from(int first) const {
+    for (int block = first; block < padded_blocks(layout_, blocks_); ++block) write(block, 0);
+  }
+
+ private:
+  [[nodiscard]] u8* address(int block) const { return start_ + scale_block_offset(layout_, block, rows_) * item_; }
+
+  ScaleLayout layout_;
+  int item_;
+  int blocks_;
+  i64 rows_;
+  u8* start_;
+};
+
+/// Shifts a column to the index of its scale.
+inline int block_shift(FormatKind format) { return block_length(format) == 0 ? 31 : __builtin_ctz(block_length(format)); }
+
+template <FormatKind kFormat>
+void scale_groups(float* multipliers, Quantizer quantizer, const RowBuffer row, const RowScales scales, float global) {
+  quantizer.format = kFormat;
+  for (int first = 0; first < scales.blocks(); first += kLanes) {
+    Ints amax;
+    if constexpr (scales_rows(kFormat)) {
+      amax = splat<Ints>(amax_of(row));
+    } else {
+      amax = block_maxima<block_length(kFormat)>(row, first);
+    }
+    const Scale<Floats> scale = group_scale<Math>(quantizer, from_bits<Floats>(amax), global);
+    store(multipliers + first, scale.multiplier);
+    const int count = at_most(scales.blocks() - first, kLanes);
+    for (int lane = 0; lane < count; ++lane) scales.write(first + lane, scale.code[lane]);
+  }
+  scales.zero_from(scales.blocks());
+}
+
+/// `multipliers` is scratch. `tensor_multiplier` comes from the tensor-wide scale, for formats that have one.
+inline void quantize(const RowPass& pass, i64 index, const RowBuffer row, float* multipliers, float tensor_multiplier) {
+  const Quantizer quantizer = pass.stages.quantizer;
+  multipliers[0] = tensor_multiplier;
+  with_constant<FormatKind::fp8_row, FormatKind::int8_row, FormatKind::fp8_1x128, FormatKind::mxfp8, FormatKind::mxfp4,
+                FormatKind::nvfp4>(quantizer.format, [&]<FormatKind kFormat> {
+    scale_groups<kFormat>(multipliers, quantizer, row, RowScales(pass, index), tensor_multiplier);
+  });
+  const int shift = block_shift(quantizer.format);
+  const bool keeps_nan = keeps_nan_codes(pass.stages);
+  // Adding x * 0 turns an infinity to NaN and changes nothing else.
+  if (keeps_nan) row.assign([=](i64 column) { return row(column) + row(column) * 0.F; });
+  const Strip codes(pass, kCodes, index);
+  with_element(quantizer.element, [&]<DType kElement> {
+    write_row<kElement>(codes, [=](i64 column) {
+      const float multiplier = multipliers[column >> shift];
+      return multiplier == multiplier || keeps_nan ? row(column) * multiplier : Floats{};
+    });
+  });
+}
+
+/// `factors` is scratch.
+inline void dequantize(const RowPass& pass, i64 index, const RowBuffer row, float* factors, float global) {
+  const FormatKind format = pass.stages.quantizer.format;
+  factors[0] = 1.F;
+  if (format != FormatKind::fp8_tensor) {
+    const RowScales scales(pass, index);
+    with_constant<DType::float32, DType::float8_e8m0, DType::float8_e4m3>(scale_type(format), [&]<DType kType> {
+      for (int block = 0; block < scales.blocks(); ++block) factors[block] = decode<kType>(scales.read(block));
+    });
+  }
+  const int shift = block_shift(format);
+  const Strip codes(pass, kCodes, index);
+  with_element(codes.type, [&]<DType kElement> {
+    read_row<kElement>(codes, [=](i64 column, Floats values) {
+      store(row.values + column, values * factors[column >> shift] * global);
+    });
+  });
+  write_floats(Strip(pass, kResult, index), row);
+}
+
+}  // namespace preamp::cpu::PREAMP_ISA

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "kernels/row_pass.h"
+#include "preamp/preamp.h"
+
+namespace preamp::cuda {
+
+/// Enqueues the pass on the caller's stream.
+void run(const RowPass& pass, int device, const Launch& launch);
+
+}  // namespace preamp::cuda

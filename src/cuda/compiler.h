@@ -1,0 +1,34 @@
+// Compiles kernels with NVRTC. It needs no GPU and no driver.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "kernels/row_config.h"
+
+namespace preamp::cuda {
+
+inline constexpr const char* kRowKernelName = "preamp_row_pass";
+
+struct Compiled {
+  std::string cubin;
+  std::string log;  // with ptxas's count of registers and spills
+};
+
+/// One kernel for one architecture, such as 90 for sm_90.
+class Compilation {
+ public:
+  Compilation(const RowConfig& config, int architecture);
+
+  /// Everything that the cubin depends on: sources, compiler version and options.
+  [[nodiscard]] std::string identity() const;
+  [[nodiscard]] Compiled run() const;
+
+ private:
+  std::vector<std::string> options_;
+};
+
+/// Such as "13.0". Throws DeviceError if NVRTC cannot be loaded.
+std::string compiler_version();
+
+}  // namespace preamp::cuda

@@ -1,0 +1,67 @@
+// The few calls of the CUDA driver that preamp makes, declared from its stable binary interface.
+#pragma once
+
+#include <array>
+#include <cstddef>
+
+#include "src/cuda/library.h"
+
+namespace preamp::cuda {
+
+using Handle = void*;
+
+struct LaunchAttribute {
+  static constexpr int kProgrammaticStreamSerialization = 6;
+  int id;
+  alignas(8) std::array<int, 16> value;
+};
+
+struct LaunchConfig {
+  std::array<unsigned, 3> grid;
+  std::array<unsigned, 3> block;
+  unsigned shared_bytes;
+  Handle stream;
+  const LaunchAttribute* attributes;
+  unsigned attribute_count;
+};
+
+struct Driver {
+  /// Loads and initialises the driver at the first call. Throws DeviceError if there is none.
+  static const Driver& get();
+
+  template <class... Parameters, class... Arguments>
+  void call(const Symbol<Parameters...>& symbol, Arguments... arguments) const {
+    if (const int status = symbol(arguments...); status != 0) report(symbol.name(), status);
+  }
+  [[noreturn]] void report(const char* function, int status) const;
+
+  void* library;
+  Symbol<unsigned> init{library, "cuInit"};
+  Symbol<int*> version{library, "cuDriverGetVersion"};
+  Symbol<int, const char**> error_string{library, "cuGetErrorString"};
+  Symbol<int*> device_count{library, "cuDeviceGetCount"};
+  Symbol<int*, int> device{library, "cuDeviceGet"};
+  Symbol<int*, int, int> attribute{library, "cuDeviceGetAttribute"};
+  Symbol<Handle*, int> retain_primary_context{library, "cuDevicePrimaryCtxRetain"};
+  Symbol<Handle*> current_context{library, "cuCtxGetCurrent"};
+  Symbol<Handle> push_context{library, "cuCtxPushCurrent_v2"};
+  Symbol<Handle*> pop_context{library, "cuCtxPopCurrent_v2"};
+  Symbol<Handle*, const void*> load_module{library, "cuModuleLoadData"};
+  Symbol<Handle*, Handle, const char*> module_function{library, "cuModuleGetFunction"};
+  Symbol<const LaunchConfig*, Handle, void**, void**> launch{library, "cuLaunchKernelEx"};
+  Symbol<void*, unsigned, std::size_t, Handle> fill_words{library, "cuMemsetD32Async"};
+};
+
+/// Makes a context current for a scope. The calling thread may have none, or that of another device.
+class ContextScope {
+ public:
+  explicit ContextScope(Handle context);
+  ~ContextScope();
+  ContextScope(const ContextScope&) = delete;
+  ContextScope& operator=(const ContextScope&) = delete;
+
+ private:
+  bool pushed_ = false;
+};
+
+}  // namespace preamp::cuda

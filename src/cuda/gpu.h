@@ -1,0 +1,43 @@
+// One GPU, and the kernels that have been loaded onto it.
+#pragma once
+
+#include <cstring>
+#include <mutex>
+#include <shared_mutex>
+#include <string_view>
+#include <unordered_map>
+
+#include "kernels/row_config.h"
+#include "src/cuda/driver.h"
+
+namespace preamp::cuda {
+
+class Gpu {
+ public:
+  /// Opens the device at its first use.
+  static Gpu& get(int index);
+
+  [[nodiscard]] Handle context() const { return context_; }
+  [[nodiscard]] bool has_dependent_launch() const { return architecture_ >= 90; }
+
+  /// From memory, else the disk cache, else the compiler. The context must be current.
+  Handle kernel(const RowConfig& config);
+
+ private:
+  struct ByBytes {
+    static_assert(std::has_unique_object_representations_v<RowConfig>);
+    static std::string_view bytes(const RowConfig& key) { return {reinterpret_cast<const char*>(&key), sizeof(key)}; }
+    std::size_t operator()(const RowConfig& key) const { return std::hash<std::string_view>()(bytes(key)); }
+    bool operator()(const RowConfig& a, const RowConfig& b) const { return bytes(a) == bytes(b); }
+  };
+
+  explicit Gpu(int index);
+  [[nodiscard]] Handle load(const RowConfig& config) const;
+
+  Handle context_ = nullptr;
+  int architecture_ = 0;
+  std::shared_mutex mutex_;
+  std::unordered_map<RowConfig, Handle, ByBytes, ByBytes> kernels_;
+};
+
+}  // namespace preamp::cuda

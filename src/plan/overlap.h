@@ -1,0 +1,26 @@
+// Refuses calls whose result would depend on the order of reads and writes.
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "preamp/tensor.h"
+
+namespace preamp::plan {
+
+enum class Role : int {
+  input,
+  reusable_input,  // an output may be the very same view: each element is read before it is overwritten
+  output,
+};
+
+struct NamedView {
+  std::string_view name;
+  const TensorView* view;
+  Role role;
+};
+
+/// Checks the memory of each view that is present, and that no output shares bytes with itself or another view.
+void check_placement(std::span<const NamedView> views, Device device);
+
+}  // namespace preamp::plan
