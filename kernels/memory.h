@@ -49,7 +49,12 @@ PREAMP_INLINE auto load(const RowArguments& arguments, const Place<kConfig>& pla
   Fragment<kConfig.stages.type[kSlot], kConfig.geometry.chunks> fragment{};
   if constexpr (kConfig.stages.type[kSlot] != DType::none) {
     for_each_piece<kSlot>(arguments, place, [&](const PieceOf<kSlot, kConfig>& source, int k, int byte) {
-      const auto piece = source;
+      PieceOf<kSlot, kConfig> piece;
+      if constexpr (sizeof(piece) == 16 && kSlot <= kSecond && (kConfig.geometry.tune & 4) != 0) { // TUNE
+        asm volatile("ld.global.L1::no_allocate.v4.u32 {%0,%1,%2,%3}, [%4];" : "=r"(piece.word[0]), "=r"(piece.word[1]), "=r"(piece.word[2]), "=r"(piece.word[3]) : "l"(&source) : "memory");
+      } else if constexpr (sizeof(piece) == 16 && kSlot <= kSecond && (kConfig.geometry.tune & 8) != 0) {
+        asm volatile("ld.global.cs.v4.u32 {%0,%1,%2,%3}, [%4];" : "=r"(piece.word[0]), "=r"(piece.word[1]), "=r"(piece.word[2]), "=r"(piece.word[3]) : "l"(&source) : "memory");
+      } else piece = source;
       PREAMP_UNROLL for (u32 w = 0; w < ceil_div<u32>(sizeof(piece), 4); ++w) {
         fragment.chunk[k].word[byte / 4 + w] |= u32{piece.word[w]} << byte % 4 * 8;
       }

@@ -57,8 +57,8 @@ PREAMP_INLINE void multiply_by_sylvester(float (&product)[4][4], const Chunk<kTy
   }
 }
 
-template <int kBlock, bool kUnitGain, DType kType>
-PREAMP_INLINE void rotate_on_tensor_cores(Chunk<kType>& a, Chunk<kType>& b, float gain) {
+template <int kBlock, bool kUnitGain, DType kType, int kChunks>
+PREAMP_INLINE auto rotate_on_tensor_cores(const Fragment<kType, kChunks>& row, float gain) {
   // An orthonormal block of 16 is finished by the product alone: its entries are exactly 1/4.
   constexpr bool kFinished = kBlock == 16 && kUnitGain;
   constexpr float kEntry = kFinished ? 0.25F : 1.F / kBlock;
@@ -68,20 +68,31 @@ PREAMP_INLINE void rotate_on_tensor_cores(Chunk<kType>& a, Chunk<kType>& b, floa
   if (odd_parity(source_lane & target_lane & (kBlock / kChunk - 1))) entry ^= 0x80008000;
   if (kBlock == 16 && source_lane / 2 != target_lane / 2) entry = 0;
 
-  float product[4][4];
-  multiply_by_sylvester(product, a, b, entry);
-  // Two blocks of 16 share a matrix row, and zero times a NaN or Inf in one would spoil the other.
-  if (kBlock == 16 && rarely(any_lane(!is_finite(product[0][0] + product[0][2])))) {
-    PREAMP_ROLLED for (u32 side = 0; side < 2; ++side) {
-      const bool mine = source_lane / 2 == side;
-      float alone[4][4];
-      multiply_by_sylvester(alone, mine ? a : Chunk<kType>{}, mine ? b : Chunk<kType>{}, entry);
-      PREAMP_UNROLL for (int i = 0; i < 16; ++i) product[i / 4][i % 4] = mine ? alone[i / 4][i % 4] : product[i / 4][i % 4];
-    }
-  }
   const auto finish = [&](float value) { return kFinished ? value : butterflies_across_lanes<32, kBlock>(value) * gain; };
-  a = Chunk<kType>::of([&](int i) { return finish(product[i / 2][i % 2]); });
-  b = Chunk<kType>::of([&](int i) { return finish(product[i / 2][2 + i % 2]); });
+  Fragment<kType, kChunks> rotated;
+  PREAMP_UNROLL for (int k = 0; k < kChunks; k += 2) {
+    const bool paired = k + 1 < kChunks;
+    float product[4][4];
+    multiply_by_sylvester(product, row.chunk[k], paired ? row.chunk[k + 1] : Chunk<kType>{}, entry);
+    rotated.chunk[k] = Chunk<kType>::of([&](int i) { return finish(product[i / 2][i % 2]); });
+    if (paired) rotated.chunk[k + 1] = Chunk<kType>::of([&](int i) { return finish(product[i / 2][2 + i % 2]); });
+  }
+  return rotated;
+}
+
+/// Two blocks of 16 share a matrix row, where zero times a NaN or Inf in one spoils every result of the other.
+/// If that may have happened, rotates each side of the rows alone; finite blocks get the same bits either way.
+template <bool kUnitGain, DType kType, int kChunks>
+PREAMP_INLINE void separate_blocks_of_16(Fragment<kType, kChunks>& rotated, const Fragment<kType, kChunks>& row,
+                                         float gain) {
+  u32 peak = rotated.chunk[0].word[0];
+  PREAMP_UNROLL for (int k = 1; k < kChunks; ++k) peak = larger_magnitude<kType>(peak, rotated.chunk[k].word[0]);
+  if (!rarely(any_lane(!is_finite(unpack_pair<kType>(peak, 1))))) return;
+  PREAMP_ROLLED for (u32 side = 0; side < 2; ++side) {
+    const bool mine = thread_index() / 2 % 2 == side;
+    const auto alone = rotate_on_tensor_cores<16, kUnitGain>(mine ? row : Fragment<kType, kChunks>{}, gain);
+    if (mine) rotated = alone;
+  }
 }
 
 template <RowConfig kConfig, DType kType, int kChunks>
@@ -94,11 +105,9 @@ PREAMP_INLINE void rotate(const RowArguments& arguments, const Place<kConfig>& p
     if constexpr (kType == DType::float32 || kBlock < 16) {
       PREAMP_UNROLL for (Chunk<kType>& chunk : row.chunk) chunk = rotate_by_butterflies<kBlock>(chunk, arguments.gain);
     } else {
-      Chunk<kType> unpaired{};
-      PREAMP_UNROLL for (int k = 0; k < kChunks; k += 2) {
-        Chunk<kType>& partner = k + 1 < kChunks ? row.chunk[k + 1] : unpaired;
-        rotate_on_tensor_cores<kBlock, kStages.unit_gain != 0>(row.chunk[k], partner, arguments.gain);
-      }
+      auto rotated = rotate_on_tensor_cores<kBlock, kStages.unit_gain != 0>(row, arguments.gain);
+      if constexpr (kBlock == 16) separate_blocks_of_16<kStages.unit_gain != 0>(rotated, row, arguments.gain);
+      row = rotated;
     }
     if constexpr (kStages.signs_last != 0) flip_signs(row, sign_bits);
   }

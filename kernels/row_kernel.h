@@ -45,7 +45,9 @@ PREAMP_INLINE void transform_and_quantize(const RowArguments& arguments, const P
 template <RowConfig kConfig>
 PREAMP_INLINE void run_row_pass(const RowArguments& arguments) {
   const Place<kConfig> place(arguments.rows);
-  wait_for_producer(arguments.release_early != 0);
+  bool release = arguments.release_early != 0;
+  if constexpr ((kConfig.geometry.tune & 2) != 0) release = (arguments.release_early | (int)((i64)arguments.operand[kWeight].data >> 62) | (int)((i64)arguments.scales >> 62)) != 0; // TUNE
+  wait_for_producer(release);
   if constexpr (kConfig.stages.task == Task::dequantize) {
     store<kResult>(arguments, place, dequantize(arguments, place));
   } else if constexpr (kConfig.stages.task == Task::measure) {

@@ -17,8 +17,8 @@ import torch
 from torch import Tensor
 
 from preamp._options import Format, Hadamard
-from preamp._plan import plan_for
 from preamp._quantized import Quantized
+from preamp._run import run
 
 
 def _check_dims(x: Tensor, dims: int | Sequence[int]) -> None:
@@ -51,8 +51,8 @@ def rms_norm(
     """
     if dims != -1:
         _check_dims(x, dims)
-    plan = plan_for("rms_norm", rotate, quantize, dependent_launch, eps, zero_centered, dtype)
-    return plan.run(x, residual, weight, bias, scale, out, residual_out, unquantized)
+    options = ("rms_norm", rotate, quantize, dependent_launch, eps, zero_centered, dtype)
+    return run(options, x, residual, weight, bias, scale, out, residual_out, unquantized)
 
 
 def layer_norm(
@@ -76,8 +76,8 @@ def layer_norm(
     """`rms_norm` of the row less its mean."""
     if dims != -1:
         _check_dims(x, dims)
-    plan = plan_for("layer_norm", rotate, quantize, dependent_launch, eps, zero_centered, dtype)
-    return plan.run(x, residual, weight, bias, scale, out, residual_out, unquantized)
+    options = ("layer_norm", rotate, quantize, dependent_launch, eps, zero_centered, dtype)
+    return run(options, x, residual, weight, bias, scale, out, residual_out, unquantized)
 
 
 def glu(
@@ -93,8 +93,8 @@ def glu(
     dependent_launch: str = "wait",
 ) -> Any:
     """`activation(gate) * up`, for "silu", "gelu" or "gelu_tanh". Inputs of two dtypes give float32."""
-    plan = plan_for("glu", rotate, quantize, dependent_launch, activation)
-    return plan.run(gate, up, None, None, scale, out, None, unquantized)
+    options = ("glu", rotate, quantize, dependent_launch, activation)
+    return run(options, gate, up, None, None, scale, out, None, unquantized)
 
 
 def hadamard(
@@ -109,8 +109,8 @@ def hadamard(
     dependent_launch: str = "wait",
 ) -> Any:
     """Rotates the last axis, in blocks or (None) as a whole. `inverse` undoes the rotation, signs and gain included."""
-    plan = plan_for("hadamard", rotation, quantize, dependent_launch, inverse)
-    return plan.run(x, None, None, None, scale, out, None, unquantized)
+    options = ("hadamard", rotation, quantize, dependent_launch, inverse)
+    return run(options, x, None, None, None, scale, out, None, unquantized)
 
 
 def quantize(
@@ -124,6 +124,6 @@ def quantize(
     dependent_launch: str = "wait",
 ) -> Quantized:
     """Quantizes along the last axis."""
-    plan = plan_for("quantize", rotate, format, dependent_launch)
-    result: Quantized = plan.run(x, None, None, None, scale, out, None, unquantized)
+    options = ("quantize", rotate, format, dependent_launch)
+    result: Quantized = run(options, x, None, None, None, scale, out, None, unquantized)
     return result

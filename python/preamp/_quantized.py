@@ -3,12 +3,13 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from preamp import _native
-from preamp._checks import check_tensors, require_type
+from preamp._checks import check_tensor, require_floating
 from preamp._options import Format, Hadamard, as_format, format_options
 
 
@@ -25,31 +26,25 @@ class Quantized:
     rotation: Hadamard | None = None
     inverse_rotation: bool = False
     unquantized: Tensor | None = None
-    _scale_buffer: Tensor  # with the layout's padding
+    _buffer: Tensor  # the scales, with the layout's padding
 
     def __init__(self, data: Tensor, scales: Tensor, format: Format | str, global_scale: Tensor | None = None) -> None:
         """Wraps tensors that are laid out like those of `Quantized.empty`, without copying them."""
-        require_type("data", data, Tensor, "a torch.Tensor")
-        require_type("scales", scales, Tensor, "a torch.Tensor")
-        check_tensors(data=data, scales=scales, global_scale=global_scale)
+        check_tensor("data", data)
+        check_tensor("scales", scales)
+        if global_scale is not None:
+            check_tensor("global_scale", global_scale)
         self.data = data
         self.format = as_format(format)
         self.global_scale = global_scale
-        self._scale_buffer = self._padded(scales) if self.format.layout == "column_major" else scales
+        self._buffer = self._padded(scales) if self.format.layout == "column_major" else scales
 
     @classmethod
     def empty(cls, shape: Sequence[int], format: Format | str, *, device: torch.device | str | None = None) -> "Quantized":
         """Uninitialised storage for a tensor of this shape, to pass as `out`."""
-        quantized = cls.__new__(cls)
-        quantized.format = as_format(format)
-        outputs = _outputs(quantized.format, shape)
-        assert outputs.data is not None
-        assert outputs.scales is not None
-        quantized.data = torch.empty(outputs.data[0], dtype=outputs.data[1], device=device)
-        quantized._scale_buffer = torch.empty(outputs.scales[0], dtype=outputs.scales[1], device=device)
-        if outputs.global_scale is not None:
-            quantized.global_scale = torch.empty((), dtype=outputs.global_scale[1], device=device)
-        return quantized
+        format = as_format(format)
+        outputs = _outputs(format, shape)
+        return allocate_quantized(format, outputs.data, outputs.scales, outputs.global_scale, device)
 
     @property
     def shape(self) -> torch.Size:
@@ -61,23 +56,21 @@ class Quantized:
     def scales(self) -> Tensor:
         """Decode scales, in the layout that `format` names."""
         if self.format.layout == "column_major":
-            return self._scale_buffer.t()[: math.prod(self.data.shape[:-1])]
-        return self._scale_buffer
+            return self._buffer.t()[: math.prod(self.data.shape[:-1])]
+        return self._buffer
 
     def dequantize(self, dtype: torch.dtype = torch.float32, *, out: Tensor | None = None) -> Tensor:
         """`data * scales * global_scale`, in `dtype` or written to `out`. It does not undo the rotation."""
-        if dtype not in (torch.float32, torch.float16, torch.bfloat16):
-            raise TypeError(f"dtype must be float32, float16 or bfloat16, got {dtype}")
         if self.data.is_cuda:
             _native.load_compiler()
         if out is None:
-            out = torch.empty(self.shape, dtype=dtype, device=self.data.device)
+            out = torch.empty(self.shape, dtype=require_floating(dtype), device=self.data.device)
         else:
-            check_tensors(out=out)
+            check_tensor("out", out)
             if out.shape != self.shape:
                 raise ValueError(f"out must have shape {list(self.shape)}, got {list(out.shape)}")
             torch.autograd.graph.increment_version(out)
-        _dequantizer(self.format)(self.data, self._scale_buffer, self.global_scale, out)
+        _dequantizer(self.format)(self.data, self._buffer, self.global_scale, out)
         return out
 
     def __repr__(self) -> str:
@@ -97,6 +90,17 @@ class Quantized:
                 f"got shape {tuple(scales.shape)} and strides {scales.stride()} in {room}"
             )
         return scales.as_strided((blocks, pitch), (pitch, 1))
+
+
+def allocate_quantized(format: Any, data: Any, scales: Any, global_scale: Any, device: Any) -> Quantized:
+    """From the specs of `_native.Outputs`."""
+    quantized = Quantized.__new__(Quantized)
+    quantized.format = format
+    quantized.data = torch.empty(data[0], dtype=data[1], device=device)
+    quantized._buffer = torch.empty(scales[0], dtype=scales[1], device=device)
+    if global_scale is not None:
+        quantized.global_scale = torch.empty((), dtype=global_scale[1], device=device)
+    return quantized
 
 
 def _outputs(format: Format, shape: Sequence[int]) -> _native.Outputs:

@@ -1,0 +1,1 @@
+"""Times preamp beside its peers: `python -m benchmarks --help`."""

@@ -1,0 +1,116 @@
+"""Times cases. Compiling the peers takes far longer than timing them, so processes compile side by side and then
+take the device in turns."""
+
+import contextlib
+import functools
+import multiprocessing
+import os
+import queue
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from benchmarks import timing
+from benchmarks.cases import INPUT_SETS, Case
+from benchmarks.contenders import CONTENDERS
+
+Record = dict[str, Any]
+Job = tuple[Case, list[str]]
+HOST_TIME_ROWS = 32
+
+
+def roof_rate(device: str) -> float:
+    """Bytes a microsecond that an elementwise kernel moves, on tensors far larger than any cache."""
+    sets = torch.randn(INPUT_SETS, 16384, 8192 if device == "cuda" else 2048, dtype=torch.bfloat16, device=device)
+    outs = torch.empty_like(sets)
+    calls = [functools.partial(torch.neg, x, out=out) for x, out in zip(sets, outs, strict=True)]
+    moved = 2 * sets[0].nbytes
+    return moved / (timing.replayed(calls, moved) if device == "cuda" else timing.on_host(calls, INPUT_SETS))
+
+
+def _time(case: Case, calls: timing.Calls) -> float:
+    if case.device == "cuda":
+        return timing.replayed(calls, case.bytes_moved)
+    return timing.on_host(calls, INPUT_SETS * min(max(2**22 // case.bytes_moved, 1), 50), repeats=7)
+
+
+def _warm_up(case: Case, names: list[str]) -> Record:
+    """Compiles and tunes. A peer that fails on a case is recorded as such."""
+    record: Record = {"chain": case.chain.name, "rows": case.rows, "width": case.width, "bytes": case.bytes_moved}
+    record |= {"us": {}, "host_us": {}, "failed": {}}
+    inputs = case.make_inputs()
+    for name in names:
+        try:
+            if (call := CONTENDERS[name](case, inputs)) is not None:
+                call()
+                record["us"][name] = None
+        except Exception as error:
+            if name == "preamp":
+                raise
+            record["failed"][name] = f"{type(error).__name__}: {error}"[:200]
+    return record
+
+
+def _measure(case: Case, record: Record) -> Record:
+    sets = [case.make_inputs() for _ in range(INPUT_SETS)]
+    record["elementwise_us"] = _time(case, [inputs.x.neg for inputs in sets])
+    for name in record["us"]:
+        calls = [call for inputs in sets if (call := CONTENDERS[name](case, inputs))]
+        record["us"][name] = _time(case, calls)
+        if case.device == "cuda" and case.rows == HOST_TIME_ROWS and (name != "eager" or case.chain.is_single):
+            record["host_us"][name] = timing.on_host(calls, 100, repeats=9)
+    return record
+
+
+def _tune_in_turns(lock: Any) -> None:
+    """Inductor picks kernels by timing them, which another process's tuning would spoil."""
+    from torch._inductor.runtime.benchmarking import benchmarker
+
+    benchmark = benchmarker.benchmark_gpu
+
+    def alone(*arguments: Any, **options: Any) -> Any:
+        with lock:
+            return benchmark(*arguments, **options)
+
+    benchmarker.benchmark_gpu = alone  # type: ignore[method-assign]
+
+
+def _work(jobs: Any, results: Any, lock: Any, all_compiled: Any) -> None:
+    _tune_in_turns(lock)
+    mine = []
+    for case, names in iter(jobs.get, None):
+        mine.append((case, _warm_up(case, names)))
+        torch.cuda.empty_cache()
+        print(".", end="", file=sys.stderr, flush=True)
+    all_compiled.wait()
+    with lock:
+        for case, record in mine:
+            results.put(_measure(case, record))
+        timing.release_graphs()
+    # Exiting tears down a CUDA context, which would disturb whoever is timing.
+    all_compiled.wait()
+
+
+def measure(jobs: list[Job], device: str, processes: int) -> Iterator[Record]:
+    if device == "cpu" or processes == 1:
+        yield from (_measure(case, _warm_up(case, names)) for case, names in jobs)
+        return
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+    context = multiprocessing.get_context("spawn")
+    shared = waiting, results, _, _ = context.Queue(), context.Queue(), context.RLock(), context.Barrier(processes)
+    for job in [*jobs, *[None] * processes]:
+        waiting.put(job)
+    workers = [context.Process(target=_work, args=shared, daemon=True) for _ in range(processes)]
+    for worker in workers:
+        worker.start()
+    remaining = len(jobs)
+    while remaining:
+        if any(worker.exitcode for worker in workers):
+            raise RuntimeError("a benchmark process failed")
+        with contextlib.suppress(queue.Empty):
+            yield results.get(timeout=1)
+            remaining -= 1
+    for worker in workers:
+        worker.join()

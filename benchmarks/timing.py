@@ -1,0 +1,65 @@
+"""Clocks. Each returns microseconds a call, as a median."""
+
+import functools
+import itertools
+import statistics
+import time
+from collections.abc import Callable, Sequence
+
+import torch
+
+from benchmarks.cases import INPUT_SETS
+
+Calls = Sequence[Callable[[], object]]
+
+
+def _rotate(calls: Calls, count: int) -> None:
+    """Each set's outputs live until its next turn, so neighbouring calls never write the same memory."""
+    outputs: list[object] = [None] * len(calls)
+    for turn in range(count):
+        outputs[turn % len(calls)] = calls[turn % len(calls)]()
+
+
+@functools.cache
+def _capture_context() -> tuple[torch.cuda.Stream, torch.cuda.CUDAGraph]:
+    """A stream, and a graph whose pool every other shares, which spares each an allocation from the driver."""
+    stream, anchor = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(anchor, stream=stream):
+        torch.zeros(1, device="cuda")
+    return stream, anchor
+
+
+def release_graphs() -> None:
+    _capture_context.cache_clear()
+    torch.cuda.empty_cache()
+
+
+def replayed(calls: Calls, bytes_moved: int) -> float:
+    """Device time, from back-to-back replays of a CUDA graph."""
+    count = INPUT_SETS * min(max(2**28 // bytes_moved, 2), 24)
+    stream, anchor = _capture_context()
+    graph = torch.cuda.CUDAGraph()
+    events = [torch.cuda.Event(enable_timing=True) for _ in range(12)]
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        _rotate(calls, 1)
+        graph.capture_begin(pool=anchor.pool())
+        _rotate(calls, count)
+        graph.capture_end()
+        for event in events:
+            graph.replay()
+            event.record()
+    torch.cuda.synchronize()
+    return float(statistics.median(a.elapsed_time(b) for a, b in itertools.pairwise(events[2:]))) * 1000 / count
+
+
+def on_host(calls: Calls, count: int, repeats: int = 15) -> float:
+    """Wall time. On a GPU `count` is small enough that the launch queue never fills, so this is host time alone."""
+    times = []
+    for _ in range(repeats + 1):
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+        start = time.perf_counter()
+        _rotate(calls, count)
+        times.append(time.perf_counter() - start)
+    return statistics.median(times[1:]) * 1e6 / count

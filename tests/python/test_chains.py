@@ -1,0 +1,101 @@
+"""Fused calls against float64 and their own steps, and a row's independence from its batch."""
+
+import dataclasses
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import preamp
+import reference
+from helpers import DTYPES, FORMAT_NAMES, FORMATS, activations, assert_quantizes, assert_rounds_from, assert_same_bits, randn
+
+HEADS = ["none", "rms_norm", "add_rms_norm", "layer_norm", "add_layer_norm", "silu", "gelu"]
+
+
+def run(head, x, other, weight, **options):
+    """Returns the result, and the sum or None."""
+    if head == "none":
+        return (preamp.quantize(x, options.pop("quantize"), **options) if options else x), None
+    if head in ("silu", "gelu"):
+        return preamp.glu(x, other, activation=head, **options), None
+    norm = getattr(preamp, head.removeprefix("add_"))
+    return norm(x, weight, residual=other, **options) if head.startswith("add_") else (norm(x, weight, **options), None)
+
+
+def check_chain(device, head, rotate, format, rows, width, dtype, scale=None):
+    x, other = activations(2, rows, width, device=device, dtype=dtype).clamp(-100, 100) / 4
+    weight = randn(width, device=device, dtype=dtype)
+    y, total = run(head, x, other, weight)
+    if head in ("silu", "gelu"):
+        assert_rounds_from(y, reference.glu(x, other, head), other.abs() * x.abs())
+    elif head != "none":
+        centred = "layer" in head
+        source = x if total is None else total
+        assert_rounds_from(y, reference.norm(source, weight, centred=centred, eps=1e-5 if centred else 1e-6))
+    rotated = y
+    if rotate:
+        rotated = preamp.hadamard(y, rotate)
+        assert_rounds_from(rotated, reference.hadamard(y, rotate))
+
+    q, fused_total = run(head, x, other, weight, rotate=rotate, quantize=format, scale=scale, unquantized=rows % 2 == 1)
+    assert_quantizes(q, rotated, scale)
+    assert_same_bits(q, preamp.quantize(rotated, format, scale=scale))
+    assert q.rotation == (preamp.Hadamard(rotate) if rotate else None)
+    if rows % 2 == 1:
+        assert_same_bits(q.unquantized, rotated)
+    if total is not None:
+        assert_same_bits(fused_total, total)
+
+
+@pytest.mark.parametrize("name", FORMAT_NAMES)
+@pytest.mark.parametrize(
+    ("head", "rotate", "rows", "width"),
+    [
+        ("rms_norm", None, 1100, 4096),
+        ("add_rms_norm", None, 32, 7168),
+        ("add_rms_norm", 32, 1100, 2880),
+        ("rms_norm", 16, 1101, 5120),
+        ("rms_norm", 128, 1100, 7168),
+        ("add_layer_norm", 64, 7, 8192),
+        ("silu", None, 1100, 2880),
+        ("none", 256, 1100, 8192),
+    ],
+)
+def test_chains_at_the_widths_of_models(device, name, head, rotate, rows, width):
+    check_chain(device, head, rotate, name, rows, width, torch.bfloat16, 0.01 if name == "nvfp4" else None)
+
+
+@pytest.mark.parametrize("head", HEADS)
+@given(data=st.data())
+def test_random_chains(device, head, data):
+    rotate = data.draw(st.sampled_from([None, None, 2, 8, 16, 32, 64, 128, 256]))
+    format = data.draw(st.sampled_from(FORMATS))
+    unit = rotate or (2 if format.element == "e2m1" else 1)
+    width = unit * data.draw(st.integers(1, 6000 // unit))
+    takes_scale = format.name in ("fp8_tensor", "nvfp4") and format.scale_rounding is None
+    scale = data.draw(st.sampled_from([None, 0.02])) if takes_scale else None
+    rows, dtype = data.draw(st.sampled_from([1, 2, 33, 130, 301])), data.draw(st.sampled_from(DTYPES))
+    torch.manual_seed(width)
+    check_chain(device, head, rotate, format, rows, width, dtype, scale)
+
+
+@pytest.mark.parametrize("head", ["rms_norm", "add_layer_norm"])
+@pytest.mark.parametrize("width", [48, 768, 2880, 8192])
+def test_a_rows_bits_depend_on_that_row_alone(device, head, width):
+    x, other = activations(2, 2049, width, device=device, dtype=torch.float32)
+    weight = randn(width, device=device)
+    options = {"rotate": 16, "quantize": "fp8_row", "unquantized": True}
+    alone, _ = run(head, x[5:6], other[5:6], weight, **options)
+    x[6:] = torch.nan
+    for first, last in [(0, 32), (1, 256), (2, 600), (0, 2049)]:
+        batch, _ = run(head, x[first:last], other[first:last], weight, **options)
+        for part in ("unquantized", "data", "scales"):
+            assert_same_bits(getattr(batch, part)[5 - first], getattr(alone, part)[0])
+
+
+def test_the_result_records_its_rotation(device):
+    rotation = preamp.Hadamard(signs=[1, -1] * 16)
+    q = preamp.hadamard(randn(2, 32, device=device), rotation, inverse=True, quantize="mxfp8")
+    assert (q.rotation, q.inverse_rotation) == (dataclasses.replace(rotation, block=32), True)

@@ -1,0 +1,124 @@
+"""Bad input names its cause, and writes nothing."""
+
+import pytest
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+
+import preamp
+from helpers import Guarded, randn
+from preamp import Format, Hadamard, Quantized, glu, hadamard, layer_norm, quantize, rms_norm
+
+# Each takes a bfloat16 x of shape [4, 96].
+BAD_VALUES = [
+    ("width of at most 32768, got shape \\[1, 32769\\]", lambda x: rms_norm(x.new_zeros(1, 32769))),
+    ("x must have at least one axis", lambda x: rms_norm(x[0, 0])),
+    ("x must have at most 8 axes, got 9", lambda x: rms_norm(x[(None,) * 7])),
+    ("weight must have shape \\[96\\].* got \\[95\\]", lambda x: rms_norm(x, x[0, 1:])),
+    ("weight must have shape.* got \\[1, 1\\]", lambda x: rms_norm(x, x[:1, :1])),
+    ("bias must have shape.* got \\[4, 96\\]", lambda x: layer_norm(x, None, x)),
+    ("residual must have shape \\[4, 96\\], got \\[96\\]", lambda x: rms_norm(x, residual=x[0])),
+    ("up must have shape", lambda x: glu(x, x[:2])),
+    ("eps must be finite and at least 0", lambda x: rms_norm(x, eps=-1.0)),
+    ("dims must name the last axis", lambda x: rms_norm(x, dims=0)),
+    ("activation must be one of silu, gelu, gelu_tanh; got 'relu'", lambda x: glu(x, x, activation="relu")),
+    ("divides the width, 96; got 64", lambda x: hadamard(x, 64)),
+    ("power of two up to 256, got 96 \\(the whole row\\)", lambda x: hadamard(x)),
+    ("power of two up to 256, got 512", lambda x: Hadamard(512)),
+    ("positive block size, got 0", lambda x: rms_norm(x, rotate=0)),
+    ("signs must have one entry for each of the block's 4", lambda x: Hadamard(4, signs=[1, -1])),
+    ("signs must be a vector of \\+1 and -1", lambda x: Hadamard(2, signs=torch.tensor([1, 0.5]))),
+    ("gain must have a magnitude", lambda x: Hadamard(2, gain=0)),
+    ("family must be one of", lambda x: Hadamard(2, family="walsh")),
+    ("format must be one of fp8_tensor, .*; got 'fp6'", lambda x: quantize(x, "fp6")),
+    ("even width for mxfp4, got shape \\[4, 95\\]", lambda x: quantize(x[:, 1:], "mxfp4")),
+    ("element of nvfp4 must be", lambda x: Format("nvfp4", element="e5m2")),
+    ("layout of fp8_row must be", lambda x: Format("fp8_row", layout="swizzled_128x4")),
+    ("scale_rounding must be left out for int8_row", lambda x: Format("int8_row", scale_rounding="ceil")),
+    ("scale must be left out .* it is mxfp8", lambda x: quantize(x, "mxfp8", scale=1.0)),
+    ("scale must be positive and finite", lambda x: quantize(x, "nvfp4", scale=0.0)),
+    ("scale must have one element", lambda x: quantize(x, "fp8_tensor", scale=x[0])),
+    ("when scale is given", lambda x: quantize(x, Format("fp8_tensor", scale_rounding="ceil"), scale=1)),
+    ("out must have shape \\[4, 96\\], got \\[2, 96\\]", lambda x: rms_norm(x, out=x[:2].clone())),
+    ("out must have the format", lambda x: quantize(x, "mxfp4", out=quantize(x, "nvfp4"))),
+    ("data must have shape", lambda x: quantize(x, "mxfp8", out=quantize(x[:2], "mxfp8"))),
+    ("residual_out must be left out", lambda x: rms_norm(x, residual_out=x.clone())),
+    ("unquantized must be left out", lambda x: rms_norm(x, unquantized=True)),
+    ("out must not overlap x unless it is the same view", lambda x: rms_norm(x[:3], out=x[1:])),
+    ("out must not overlap x", lambda x: rms_norm(x[:, :50], out=x[:, 46:])),
+    ("out must not overlap weight", lambda x: rms_norm(x, x[0], out=x)),
+    ("out must not overlap residual_out", lambda x: rms_norm(x, residual=x, out=x, residual_out=x)),
+    ("out must not overlap itself", lambda x: rms_norm(x, out=x[0].clone().expand(4, 96))),
+    ("scales must have shape .* strides", lambda x: Quantized(x[:3], x.float()[:3, :1], "fp8_1x128")),
+    ("dependent_launch must be one of", lambda x: rms_norm(x, dependent_launch="early")),
+    ("x must be on the CPU or a CUDA device", lambda x: rms_norm(x.to("meta"))),
+]
+BAD_TYPES = [
+    ("x must be a torch.Tensor, got list", lambda x: rms_norm(x.tolist())),
+    ("weight must be a torch.Tensor, got float", lambda x: rms_norm(x, 1.0)),
+    ("weight must be a torch.Tensor, got ndarray", lambda x: rms_norm(x, x[0].float().cpu().numpy())),
+    ("up must be .* got none", lambda x: glu(x, None)),
+    ("x must be float32, float16.* got float64", lambda x: rms_norm(x.double())),
+    ("x must be float32, float16 or bfloat16, got int8", lambda x: quantize(x.to(torch.int8), "mxfp8")),
+    ("x must be a strided tensor", lambda x: rms_norm(x.to_sparse())),
+    ("x must not be a lazily negated", lambda x: rms_norm(torch.complex(x.float(), x.float()).conj().imag)),
+    ("dtype must be float32, float16 or bfloat16", lambda x: rms_norm(x, dtype=torch.int32)),
+    ("eps must be a number, got NoneType", lambda x: rms_norm(x, eps=None)),
+    ("rotation must be a block size", lambda x: rms_norm(x, rotate=32.0)),
+    ("rotation must be a block size.* got list", lambda x: rms_norm(x, rotate=[32])),
+    ("format must be a name", lambda x: quantize(x, None)),
+    ("scale must be a number or a one-element tensor", lambda x: quantize(x, "nvfp4", scale="1")),
+    ("out must be bfloat16, got float32", lambda x: rms_norm(x, out=x.float())),
+    ("out must be a preamp.Quantized", lambda x: quantize(x, "mxfp8", out=x)),
+    ("out must be a torch.Tensor, got Quantized", lambda x: rms_norm(x, out=quantize(x, "mxfp8"))),
+    ("dtype must be float32", lambda x: quantize(x, "mxfp8").dequantize(torch.int8)),
+]
+CASES = [(ValueError, *case) for case in BAD_VALUES] + [(TypeError, *case) for case in BAD_TYPES]
+
+
+@pytest.mark.parametrize(("error", "message", "call"), CASES, ids=[message for _, message, _ in CASES])
+def test_the_error_names_its_cause(device, error, message, call):
+    x = randn(4, 96, device=device)
+    before = x.clone()
+    # A good call first, so that the bad one meets warm caches.
+    rms_norm(x)
+    with pytest.raises(error, match=message):
+        call(x)
+    assert torch.equal(x, before)
+
+
+def test_a_refused_call_writes_no_output(device):
+    x = randn(4, 96, device=device)
+    guarded = Guarded(device)
+    out, total = guarded.quantized((4, 96), "nvfp4"), guarded.tensor((4, 96), x.dtype)
+    with pytest.raises(ValueError, match="unquantized must have shape"):
+        preamp.rms_norm(x, residual=x, quantize="nvfp4", out=out, residual_out=total, unquantized=x[:2].clone())
+    guarded.assert_untouched()
+
+
+@pytest.mark.parametrize("name", ["x", "weight", "bias", "residual", "scale", "residual_out"])
+def test_gradients_are_refused_unless_autograd_is_off(device, name):
+    shapes = {"x": (2, 16), "weight": (16,), "bias": (16,), "residual": (2, 16), "scale": (1,), "residual_out": (2, 16)}
+    tensors = {key: torch.ones(shape, device=device, requires_grad=key == name) for key, shape in shapes.items()}
+    with torch.no_grad():
+        assert (rms_norm(**tensors, quantize="fp8_tensor")[0].dequantize() == 2).all()
+    with pytest.raises(RuntimeError, match=f"{name} requires a gradient.*torch.no_grad"):
+        rms_norm(**tensors, quantize="fp8_tensor")
+
+
+def test_inference_mode_takes_outputs(device):
+    with torch.inference_mode():
+        x = torch.full((2, 16), 4.0, device=device)
+        assert (rms_norm(x, eps=0, out=x) == 1).all()
+
+
+def test_a_tensor_without_memory_is_refused():
+    with FakeTensorMode():
+        x = torch.empty(2, 16)
+    with pytest.raises(ValueError, match="x must have memory of its own"):
+        rms_norm(x)
+
+
+@pytest.mark.gpu
+def test_tensors_on_two_devices_are_refused():
+    with pytest.raises(ValueError, match="weight must be on cuda:0 like the input, got cpu"):
+        rms_norm(torch.ones(2, 8, device="cuda:0"), torch.ones(8))

@@ -1,0 +1,103 @@
+"""Streams, threads, graphs, dependent launch and device memory."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+import preamp
+from helpers import activations, assert_same_bits, randn
+
+pytestmark = pytest.mark.gpu
+
+
+def chain(x, weight, **options):
+    return preamp.rms_norm(x, weight, rotate=16, quantize="nvfp4", **options)
+
+
+def test_a_call_waits_on_the_callers_stream():
+    source, weight = activations(64, 512, device="cuda"), randn(512, device="cuda")
+    x = torch.zeros_like(source)
+    expected = chain(source, weight)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(20_000_000)
+        x.copy_(source)
+        result = chain(x, weight)
+    torch.cuda.synchronize()
+    assert_same_bits(result, expected)
+
+
+def test_threads_with_no_context_compile_and_launch_on_their_own_streams():
+    inputs, weight = activations(8, 50, 1104, device="cuda"), randn(1104, device="cuda")
+    outs = [preamp.Quantized.empty((50, 1104), "mxfp8", device="cuda") for _ in inputs]
+    torch.cuda.synchronize()
+
+    def work(x, out):
+        preamp.quantize(x, "mxfp8", out=out)
+        with torch.cuda.stream(torch.cuda.Stream()):
+            return [chain(x, weight) for _ in range(20)]
+
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(work, inputs, outs))
+    torch.cuda.synchronize()
+    for x, out, repeats in zip(inputs, outs, results, strict=True):
+        assert_same_bits((out, *repeats), (preamp.quantize(x, "mxfp8"), *[chain(x, weight)] * 20))
+
+
+def test_a_call_uses_its_tensors_device():
+    if torch.cuda.device_count() < 2:
+        pytest.skip("needs two CUDA devices")
+    x, weight = activations(4, 512, device="cuda:0"), randn(512, device="cuda:0")
+    assert_same_bits(chain(x.to("cuda:1"), weight.to("cuda:1")), chain(x, weight))
+    assert torch.cuda.current_device() == 0
+
+
+def test_a_first_call_inside_capture_replays_on_new_values():
+    x, weight = 100 * activations(4, 4112, device="cuda"), randn(4112, device="cuda")
+    scale = torch.ones(1, device="cuda")
+
+    def calls():
+        return preamp.quantize(x, "nvfp4"), chain(x, weight, scale=scale)
+
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        captured = calls()
+    for _ in range(3):
+        graph.replay()
+        assert_same_bits(captured, calls())
+        x /= 7
+        scale /= 3
+
+
+@pytest.mark.parametrize("mode", ["off", "wait", "release"])
+def test_each_kernel_reads_what_the_one_before_wrote(mode):
+    def relay(x, mode, between):
+        """A long producer writes, last of all, the input, weight and scale of a short consumer."""
+        for _ in range(8):
+            x = preamp.hadamard(x, 32, dependent_launch=mode)
+            between()
+            scale = x[-1, -1:]
+            q = preamp.rms_norm(x[-2:], x[-3], quantize="fp8_tensor", scale=scale, dependent_launch=mode)
+            between()
+            yield q
+
+    x = torch.randn(8192, 4096, dtype=torch.bfloat16, device="cuda").abs()
+    expected = tuple(relay(x, "off", torch.cuda.synchronize))
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        replayed = tuple(relay(x, mode, lambda: None))
+    graph.replay()
+    assert_same_bits(replayed, expected)
+    assert_same_bits(tuple(relay(x, mode, lambda: None)), expected)
+
+
+@pytest.mark.parametrize(("name", "blocks"), [("mxfp4", 0), ("nvfp4", 2)])
+def test_a_call_allocates_only_its_outputs(name, blocks):
+    x = randn(256, 1024, device="cuda")
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_stats()["requested_bytes.all.current"]
+    q, total = preamp.rms_norm(x, residual=x, rotate=32, quantize=name)
+    extra = torch.cuda.memory_stats()["requested_bytes.all.peak"] - before
+    # NVFP4 has four bytes each of global scale and workspace.
+    assert extra == q.data.nbytes + q.scales.nbytes + total.nbytes + 4 * blocks

@@ -1,0 +1,48 @@
+"""Runs every kind of kernel under compute-sanitizer. As a script, this file is the program that it checks."""
+
+import itertools
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+
+import preamp
+from helpers import DTYPES, FORMAT_NAMES, randn
+
+
+def exercise_kernels():
+    shapes = [(5, 48), (3, 1030), (300, 2880), (130, 8192), (2, 32768)]
+    norms = itertools.cycle([preamp.rms_norm, preamp.layer_norm])
+    rotations = itertools.cycle([16, None, 32, 256])
+    dtypes = itertools.cycle(DTYPES)
+    for name, (rows, width) in itertools.product(FORMAT_NAMES, shapes):
+        x, residual = (randn(rows, width, device="cuda", dtype=dtype) for dtype in [next(dtypes)] * 2)
+        # These take the rare paths.
+        x[0] *= 1e30
+        x[1, 3] = torch.inf
+        rotate = next(rotations)
+        options = {"rotate": rotate if rotate and width % rotate == 0 else None, "quantize": name}
+        q, _ = next(norms)(x, x[-1].clone(), residual=residual, residual_out=residual, **options)
+        if rows < 200:
+            preamp.glu(x, q.dequantize(), **options)
+    torch.cuda.synchronize()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("tool", "verdict"), [("memcheck", "SUMMARY: 0 errors"), ("racecheck", "SUMMARY: 0 hazards")])
+def test_kernels_are_clean(tool, verdict):
+    if shutil.which("compute-sanitizer") is None:
+        pytest.skip("needs compute-sanitizer")
+    command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", "--kernel-name", "kns=preamp"]
+    # Without PyTorch's pool, each tensor is an allocation whose bounds the tool knows.
+    env = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
+    result = subprocess.run([*command, sys.executable, __file__], env=env, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout[:4000] + result.stderr
+    assert verdict in result.stdout
+
+
+if __name__ == "__main__":
+    exercise_kernels()
