@@ -54,7 +54,9 @@ def main() -> None:
     chains = [chain for chain in chains if re.search(arguments.chains, chain.name)]
     jobs = [
         (case, [name for name in names if name != "compile" or case.rows in (arguments.compile_rows or [case.rows])])
-        for case in cases(chains, arguments.rows or DEFAULT_ROWS[device], arguments.widths or DEFAULT_WIDTHS[device], device)
+        for case in cases(
+            chains, arguments.rows or DEFAULT_ROWS[device], arguments.widths or DEFAULT_WIDTHS[device], device
+        )
     ]
     results = describe(device, names) | {"roof_bytes_per_us": roof_rate(device)}
     if device == "cuda":

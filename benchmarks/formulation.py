@@ -11,7 +11,8 @@ def sylvester(size: int, device: str) -> Tensor:
     matrix = torch.ones(1, 1)
     while len(matrix) < size:
         matrix = torch.kron(torch.tensor([[1.0, 1.0], [1.0, -1.0]]), matrix)
-    return (matrix * size**-0.5).to(device, torch.bfloat16)
+    # Many CPUs multiply bfloat16 matrices a hundred times slower than float32 ones.
+    return matrix.mul(size**-0.5).to(device, torch.bfloat16 if device == "cuda" else torch.float32)
 
 
 def _to_fp8(values: Tensor) -> Tensor:
@@ -62,6 +63,6 @@ def evaluate(chain: Chain, inputs: Inputs, matrix: Tensor) -> tuple[Tensor, ...]
         gate, up = y.chunk(2, 1)
         y = functional.silu(gate) * up
     if chain.rotate:
-        y = (y.view(-1, chain.rotate) @ matrix).view(y.shape)
+        y = (y.view(-1, chain.rotate).to(matrix.dtype) @ matrix).to(y.dtype).view(y.shape)
     result = _quantize(y, chain.format, inputs.scale) if chain.format else (y,)
     return (*result, total) if chain.residual else result

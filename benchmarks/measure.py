@@ -23,7 +23,7 @@ HOST_TIME_ROWS = 32
 
 def roof_rate(device: str) -> float:
     """Bytes a microsecond that an elementwise kernel moves, on tensors far larger than any cache."""
-    sets = torch.randn(INPUT_SETS, 16384, 8192 if device == "cuda" else 2048, dtype=torch.bfloat16, device=device)
+    sets = torch.randn(INPUT_SETS, 16384, 4096, dtype=torch.bfloat16, device=device)
     outs = torch.empty_like(sets)
     calls = [functools.partial(torch.neg, x, out=out) for x, out in zip(sets, outs, strict=True)]
     moved = 2 * sets[0].nbytes

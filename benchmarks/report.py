@@ -85,7 +85,10 @@ def _overheads(results: Record) -> list[str]:
         "## First call of a kernel",
         _table(
             ["Milliseconds", "First in the process", "Median of the others", "Slowest of the others"],
-            ([name, *(f"{t:.1f}" for t in (ms[0], statistics.median(ms[1:]), max(ms[1:])))] for name, ms in first.items()),
+            (
+                [name, *(f"{t:.1f}" for t in (ms[0], statistics.median(ms[1:]), max(ms[1:])))]
+                for name, ms in first.items()
+            ),
         ),
     ]
 

@@ -56,10 +56,10 @@ def replayed(calls: Calls, bytes_moved: int) -> float:
 def on_host(calls: Calls, count: int, repeats: int = 15) -> float:
     """Wall time. On a GPU `count` is small enough that the launch queue never fills, so this is host time alone."""
     times = []
-    for _ in range(repeats + 1):
+    for _ in range(repeats + 3):
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()
         start = time.perf_counter()
         _rotate(calls, count)
         times.append(time.perf_counter() - start)
-    return statistics.median(times[1:]) * 1e6 / count
+    return statistics.median(times[3:]) * 1e6 / count

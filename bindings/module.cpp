@@ -67,7 +67,8 @@ ffi::Any name_or_none(Enum value, bool present) {
 
 ffi::Any describe(const OutputSpecs& specs) {
   ffi::Array<ffi::Any> described;
-  for (const TensorSpec& spec : {specs.out, specs.residual_out, specs.data, specs.scales, specs.global_scale, specs.workspace}) {
+  for (const TensorSpec& spec :
+       {specs.out, specs.residual_out, specs.data, specs.scales, specs.global_scale, specs.workspace}) {
     const ffi::Array<std::int64_t> shape(spec.shape.begin(), spec.shape.end());
     described.push_back(spec ? ffi::Array<ffi::Any>{shape, name_or_none(spec.dtype, true)} : ffi::Any());
   }
@@ -113,14 +114,15 @@ ffi::Function packed(Body body) {
 }
 
 ffi::Array<ffi::Function> make_plan(const Options& options) {
-  const Plan plan = translating_errors([&] { return Plan(read_recipe(options)); });
-  const auto dependent_launch = translating_errors([&] { return named_option<DependentLaunch>(options, "dependent_launch"); });
-  const auto outputs = [plan](Arguments arguments) {
+  const auto [plan, dependent_launch] = translating_errors([&] {
+    return std::pair(Plan(read_recipe(options)), named_option<DependentLaunch>(options, "dependent_launch"));
+  });
+  const auto outputs = [plan = plan](Arguments arguments) {
     Operands operands;
     arguments.read_inputs(operands, plan.recipe());
     return describe(plan.outputs(operands));
   };
-  const auto run = [plan, dependent_launch](Arguments arguments) {
+  const auto run = [plan = plan, dependent_launch = dependent_launch](Arguments arguments) {
     Operands operands;
     arguments.read_inputs(operands, plan.recipe());
     arguments.read(operands.out, "out");
@@ -132,7 +134,7 @@ ffi::Array<ffi::Function> make_plan(const Options& options) {
     return ffi::Any();
   };
   return {packed(outputs), packed(run)};
-}
+}  // NOLINT(clang-analyzer-unix.Malloc): it cannot follow reference counts
 
 ffi::Array<ffi::Any> resolve_format(const Options& options) {
   const Format format = translating_errors([&] { return read_format(options).resolved(); });

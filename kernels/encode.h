@@ -5,26 +5,23 @@
 
 namespace preamp::device {
 
-/// FP4 codes of `value * scale`, for GPUs without the instruction. `scale` is a power of two, in both halves.
+/// FP4 codes of bfloat16 values, for GPUs without the instruction.
 ///
-/// The code of a magnitude a is min(2a, a + 2, a/2 + 4, 7) rounded to even. Adding 64, 128 or 256 in bfloat16 rounds a
-/// to halves, units or twos, and leaves those three terms in the low bits of the sums.
+/// Times 2^-126, a magnitude's bits are its code times 64, plus a fraction; read as fp16 they are that integer, so one
+/// more multiplication could round them to the code. But below 1 the first product drops two bits, making false ties.
+/// The three factors here, found by search, are each a little off so that every input rounds as it should.
 template <bool kMayClip>
-PREAMP_INLINE u32 fp4_from_bf16(const Chunk<DType::bfloat16>& value, u32 scale) {
-  u32 code[4];
+PREAMP_INLINE u32 fp4_from_bf16(const Chunk<DType::bfloat16>& value) {
+  u32 pair[4];
   PREAMP_UNROLL for (int w = 0; w < 4; ++w) {
-    const u32 halves = pair_magnitude_multiply_add(value.word[w], scale, 0x42804280);
-    const u32 units = pair_magnitude_multiply_add(value.word[w], scale, 0x43024302);
-    const u32 twos = pair_magnitude_multiply_add(value.word[w], scale, 0x43844384);
-    code[w] = pair_scaled_min<1>(halves, pair_scaled_min<-1>(twos, units));
-    if constexpr (kMayClip) code[w] = pair_min(code[w], 0x43074307);
+    u32 bits = kMayClip ? bf16_pair_clamp(value.word[w], 0x40c040c0) : value.word[w];  // to 6
+    bits = pair_multiply<DType::bfloat16>(bits, 0x00810081);                           // 1.0078 * 2^-126
+    bits = pair_multiply<DType::float16>(bits, 0x3c0e3c0e);                            // 1.0137
+    bits = pair_multiply<DType::float16>(bits, 0x23da23da);                            // 1 / 65.21
+    // Gathers both signs and both codes in the top byte.
+    pair[w] = bits * 0x01001001;
   }
-  // One code a byte, with its sign. The multiplication then joins neighbours in bytes 1 and 3.
-  const auto join = [&](int w) {
-    const u32 signs = permute(value.word[w], value.word[w + 1], 0xfdb9);
-    return (permute(code[w], code[w + 1], 0x6420) | (signs & 0x08080808)) * 0x110;
-  };
-  return permute(join(0), join(2), 0x7531);
+  return permute(permute(pair[0], pair[1], 0x73), permute(pair[2], pair[3], 0x73), 0x5410);
 }
 
 /// Rounds to odd, which a later rounding to fewer bits cannot tell from the floats themselves.
@@ -51,11 +48,14 @@ PREAMP_INLINE Chunk<kQuantizer.element> encode_chunk(const Chunk<kType>& chunk, 
   } else if constexpr (kHardwareFp4) {
     codes.word[0] = to_fp4_word(scaled);
   } else if constexpr (kType == DType::bfloat16 && kQuantizer.format == FormatKind::mxfp4) {
-    codes.word[0] = fp4_from_bf16<kMayClip>(chunk, permute(to_bits(multiplier), 0, 0x3232));
+    // The multiplier is a power of two, so the product is exact in bfloat16.
+    Chunk<kType> exact = chunk;
+    PREAMP_UNROLL for (u32& word : exact.word) word = pair_multiply<kType>(word, permute(to_bits(multiplier), 0, 0x3232));
+    codes.word[0] = fp4_from_bf16<kMayClip>(exact);
   } else {
     Chunk<DType::bfloat16> odd;
     PREAMP_UNROLL for (int w = 0; w < 4; ++w) odd.word[w] = bf16_pair_to_odd(scaled[2 * w], scaled[2 * w + 1]);
-    codes.word[0] = fp4_from_bf16<kMayClip>(odd, 0x3f803f80);
+    codes.word[0] = fp4_from_bf16<kMayClip>(odd);
   }
   return codes;
 }

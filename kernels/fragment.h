@@ -55,24 +55,41 @@ template <RowConfig kConfig>
 struct Place {
   static constexpr Geometry kGeometry = kConfig.geometry;
   static constexpr int kWidth = kConfig.stages.width;
+  static constexpr u32 kTilesPerBlock = kGeometry.threads() / kGeometry.lanes;
 
   i64 row;
-  u32 lane;
-  u32 segment_start;  // a column
-  bool live;          // the row exists
+  bool live = true;  // if not, the thread repeats work that is another's, and stores nothing
+  u32 lane = thread_index() % kGeometry.lanes;
+  u32 tile_column;
+  u32 first_column;
+  u32 phase;  // alternates as a block loops, so that one row's shared memory is not the next one's
 
-  PREAMP_INLINE explicit Place(i64 rows)
-      : row(i64{block_index() / kGeometry.segments} * kGeometry.rows_per_block +
-            (kGeometry.rows_per_block == 1 ? 0 : thread_index() / kGeometry.lanes)),
-        lane(thread_index() % kGeometry.lanes),
-        segment_start(block_index() % kGeometry.segments * kGeometry.span()),
-        live(kGeometry.rows_per_block == 1 || row < rows) {}
+  PREAMP_INLINE Place(i64 rows, u32 block, u32 turn) : phase(turn % 2) {
+    u32 tile = thread_index() / kGeometry.lanes;
+    if constexpr (kGeometry.row_block != 0) {
+      row = block;
+      live = kGeometry.splits_rows == 0 || tile * grid_parts() / kGeometry.tiles == part_index();
+    } else if constexpr (kGeometry.tiles == 1) {
+      row = i64{block} * kTilesPerBlock + tile;
+      tile = 0;
+    } else {
+      tile += block * kTilesPerBlock;
+      row = tile / kGeometry.tiles;
+      tile %= kGeometry.tiles;
+    }
+    if constexpr (kGeometry.tiles % kTilesPerBlock != 0) {
+      live = row < rows;
+      row = live ? row : rows - 1;
+    }
+    tile_column = tile * kGeometry.span();
+    first_column = tile_column + (kGeometry.quad_major != 0 ? lane / 4 * 16 + lane % 4 : lane) * kChunk;
+  }
 
-  [[nodiscard]] PREAMP_INLINE u32 column(u32 k) const { return segment_start + (k * kGeometry.lanes + lane) * kChunk; }
+  [[nodiscard]] PREAMP_INLINE u32 column(u32 k) const { return first_column + k * kGeometry.step(); }
 
   /// Whether chunk k is inside the row for every thread, which spares it a test.
   PREAMP_INLINE static constexpr bool holds_everywhere(int k) {
-    return (kGeometry.segments - 1) * kGeometry.span() + (k + 1) * kGeometry.lanes * kChunk <= kWidth;
+    return kGeometry.tiles * kGeometry.span() - (kGeometry.chunks - 1 - k) * kGeometry.step() <= kWidth;
   }
 
   /// Whether element i of chunk k is inside the row.
@@ -80,7 +97,7 @@ struct Place {
     return holds_everywhere(k) || static_cast<int>(column(k)) + (kWidth % kChunk == 0 ? 0 : i) < kWidth;
   }
 
-  [[nodiscard]] PREAMP_INLINE bool leads_row() const { return live && column(0) == 0; }
+  [[nodiscard]] PREAMP_INLINE bool leads_row() const { return live && first_column == 0; }
 };
 
 }  // namespace preamp::device

@@ -27,16 +27,15 @@ PREAMP_INLINE void for_each_piece(const RowArguments& arguments, const Place<kCo
   constexpr DType kType = kConfig.stages.type[kSlot];
   constexpr Access kAccess = kConfig.access[kSlot];
   constexpr int kChunkBytes = sizeof(Chunk<kType>);
-  constexpr int kItemsPerChunk = kChunk / elements_per_item(kType);
   constexpr bool kSharedByRows = kSlot == kWeight || kSlot == kBias;
   const i64 stride = kAccess.strided != 0 ? arguments.column_stride[kSlot] : item_bytes(kType);
-  u8* const first = row_start(arguments, kSharedByRows ? 0 : kConfig.stages.outer_axes, kSlot,
-                              kSharedByRows ? 0 : place.row) +
-                    place.column(0) / elements_per_item(kType) * stride;
+  u8* const first =
+      row_start(arguments, kSharedByRows ? 0 : kConfig.stages.outer_axes, kSlot, kSharedByRows ? 0 : place.row) +
+      place.column(0) / elements_per_item(kType) * stride;
   PREAMP_UNROLL for (int k = 0; k < kConfig.geometry.chunks; ++k) {
     PREAMP_UNROLL for (int byte = 0; byte < kChunkBytes; byte += kAccess.bytes) {
-      const int item = k * kConfig.geometry.lanes * kItemsPerChunk + byte / item_bytes(kType);
-      if (place.live && place.holds(k, byte * kChunk / kChunkBytes)) {
+      const int item = k * kConfig.geometry.step() / elements_per_item(kType) + byte / item_bytes(kType);
+      if (place.holds(k, byte * kChunk / kChunkBytes)) {
         move(*reinterpret_cast<PieceOf<kSlot, kConfig>*>(first + item * stride), k, byte);
       }
     }
@@ -50,10 +49,8 @@ PREAMP_INLINE auto load(const RowArguments& arguments, const Place<kConfig>& pla
   if constexpr (kConfig.stages.type[kSlot] != DType::none) {
     for_each_piece<kSlot>(arguments, place, [&](const PieceOf<kSlot, kConfig>& source, int k, int byte) {
       PieceOf<kSlot, kConfig> piece;
-      if constexpr (sizeof(piece) == 16 && kSlot <= kSecond && (kConfig.geometry.tune & 4) != 0) { // TUNE
-        asm volatile("ld.global.L1::no_allocate.v4.u32 {%0,%1,%2,%3}, [%4];" : "=r"(piece.word[0]), "=r"(piece.word[1]), "=r"(piece.word[2]), "=r"(piece.word[3]) : "l"(&source) : "memory");
-      } else if constexpr (sizeof(piece) == 16 && kSlot <= kSecond && (kConfig.geometry.tune & 8) != 0) {
-        asm volatile("ld.global.cs.v4.u32 {%0,%1,%2,%3}, [%4];" : "=r"(piece.word[0]), "=r"(piece.word[1]), "=r"(piece.word[2]), "=r"(piece.word[3]) : "l"(&source) : "memory");
+      if constexpr (sizeof(piece) == 16 && kConfig.geometry.weights_first != 0) {
+        asm volatile("ld.relaxed.cta.global.v4.u32 {%0,%1,%2,%3}, [%4];" : "=r"(piece.word[0]), "=r"(piece.word[1]), "=r"(piece.word[2]), "=r"(piece.word[3]) : "l"(&source) : "memory");
       } else piece = source;
       PREAMP_UNROLL for (u32 w = 0; w < ceil_div<u32>(sizeof(piece), 4); ++w) {
         fragment.chunk[k].word[byte / 4 + w] |= u32{piece.word[w]} << byte % 4 * 8;
@@ -69,6 +66,7 @@ PREAMP_INLINE void store(const RowArguments& arguments, const Place<kConfig>& pl
                          const Fragment<kType, kChunks>& fragment) {
   if constexpr (kConfig.stages.type[kSlot] != DType::none) {
     static_assert(kConfig.stages.type[kSlot] == kType);
+    if (!place.live) return;
     for_each_piece<kSlot>(arguments, place, [&](PieceOf<kSlot, kConfig>& destination, int k, int byte) {
       PieceOf<kSlot, kConfig> piece;
       PREAMP_UNROLL for (u32 w = 0; w < ceil_div<u32>(sizeof(piece), 4); ++w) {
@@ -79,6 +77,25 @@ PREAMP_INLINE void store(const RowArguments& arguments, const Place<kConfig>& pl
   }
 }
 
+/// Starts this tile of a later row on its way, so that its load waits only for the L2 cache.
+template <Slot kSlot, RowConfig kConfig>
+PREAMP_INLINE void prefetch_tile(const RowArguments& arguments, const Place<kConfig>& place) {
+  constexpr DType kType = kConfig.stages.type[kSlot];
+  if constexpr (kType != DType::none && kConfig.geometry.prefetches != 0) {
+    const i64 row = place.row + arguments.rows_ahead;
+    constexpr bool kWhole = kConfig.geometry.row_block != 0;
+    if constexpr (!kWhole) {
+      const u32 column = place.tile_column + place.lane * kConfig.geometry.chunks * kChunk;
+      if (row < arguments.rows && (Place<kConfig>::holds_everywhere(kConfig.geometry.chunks - 1) || column < kConfig.stages.width))
+        asm volatile("prefetch.global.L2 [%0];" :: "l"(row_start(arguments, 0, kSlot, row) + column * item_bytes(kType)));
+    } else if ((kWhole ? thread_index() : place.lane) == 0 && row < arguments.rows) {
+      const u32 first = kWhole ? 0 : place.tile_column;
+      const u32 columns = kWhole ? kConfig.stages.width : at_most(kConfig.stages.width - first, u32{kConfig.geometry.span()});
+      prefetch(row_start(arguments, 0, kSlot, row) + first * item_bytes(kType), columns * item_bytes(kType));
+    }
+  }
+}
+
 template <DType kType>
 PREAMP_INLINE float load_scalar(const u8* base, i64 index = 0) {
   const u32 code = reinterpret_cast<const Piece<item_bytes(kType)>*>(base)[index].word[0];
@@ -86,8 +103,8 @@ PREAMP_INLINE float load_scalar(const u8* base, i64 index = 0) {
 }
 
 template <DType kType>
-PREAMP_INLINE void store_code(u8* base, i64 index, int code) {
-  reinterpret_cast<Piece<item_bytes(kType)>*>(base)[index].word[0] = code;
+PREAMP_INLINE void store_code(void* base, i64 index, int code) {
+  static_cast<Piece<item_bytes(kType)>*>(base)[index].word[0] = code;
 }
 
 }  // namespace preamp::device

@@ -8,24 +8,18 @@
 namespace preamp::device {
 
 /// kLanes adjacent lanes share kBatch blocks, one in each chunk from `first` on. Lane j gets the largest magnitude of
-/// block j % kBatch: each exchange halves the blocks that a lane still looks after.
+/// block j % kBatch.
 template <int kLanes, int kBatch, DType kType, int kChunks>
 PREAMP_INLINE float amax_of_own_block(const Fragment<kType, kChunks>& row, int first) {
-  u32 peak[kBatch] = {};
+  u32 by_chunk[kBatch] = {};
   PREAMP_UNROLL for (int j = 0; j < kBatch; ++j) {
-    if (first + j < kChunks) peak[j] = peak_of(row.chunk[first + j]);
+    if (first + j < kChunks) by_chunk[j] = peak_of(row.chunk[first + j]);
   }
-  PREAMP_UNROLL for (int half = kBatch / 2; half > 0; half /= 2) {
-    const bool upper = (thread_index() & half) != 0;
-    PREAMP_UNROLL for (int j = 0; j < half; ++j) {
-      const u32 kept = upper ? peak[j + half] : peak[j];
-      peak[j] = larger_magnitude<kType>(kept, shuffle_xor(upper ? peak[j] : peak[j + half], half));
-    }
-  }
+  u32 peak = reduce_and_scatter<1>(by_chunk, [](u32 a, u32 b) { return larger_magnitude<kType>(a, b); });
   PREAMP_UNROLL for (int mask = kBatch; mask < kLanes; mask *= 2) {
-    peak[0] = larger_magnitude<kType>(peak[0], shuffle_xor(peak[0], mask));
+    peak = larger_magnitude<kType>(peak, shuffle_xor(peak, mask));
   }
-  return from_bits(peak_bits<kType>(peak[0]));
+  return from_bits(peak_bits<kType>(peak));
 }
 
 /// Stores the block scales and gives each chunk its multiplier. One lane computes each scale, for the divisions cost
@@ -52,20 +46,32 @@ PREAMP_INLINE void scale_blocks(float (&multiplier)[kChunks], const RowArguments
   if (place.leads_row()) scales.zero_padding_blocks();
 }
 
+/// The same where all of a thread's chunks share a scale, with those of its kThreads neighbours.
+template <int kThreads, RowConfig kConfig, DType kType, int kChunks>
+PREAMP_INLINE float scale_fragment(const RowArguments& arguments, const Place<kConfig>& place,
+                                   const Fragment<kType, kChunks>& row) {
+  constexpr Quantizer kQuantizer = kConfig.stages.quantizer;
+  const Scale<float> scale = group_scale<Math>(kQuantizer, from_bits(amax_over_threads<kThreads>(row, place.phase)), 1.F);
+  const bool leads = scales_rows(kQuantizer.format) ? place.leads_row() : place.live && place.lane % kThreads == 0 && place.holds(0);
+  if (leads) RowScales<kConfig>(arguments, place.row).write(block_of(kQuantizer.format, place.column(0)), scale.code);
+  return scale.multiplier;
+}
+
 /// `tensor_multiplier` comes from the tensor-wide scale, for formats that have one.
 template <RowConfig kConfig, DType kType, int kChunks>
 PREAMP_INLINE void quantize(const RowArguments& arguments, const Place<kConfig>& place,
                             const Fragment<kType, kChunks>& row, float tensor_multiplier) {
   constexpr Quantizer kQuantizer = kConfig.stages.quantizer;
+  constexpr Geometry kGeometry = kConfig.geometry;
+  float shared = tensor_multiplier;
+  constexpr bool kQuadIsBlock = kGeometry.quad_major != 0 && block_length(kQuantizer.format) == 4 * kChunks * kChunk;
+  if constexpr (kQuadIsBlock || scales_rows(kQuantizer.format)) {
+    shared = scale_fragment<kQuadIsBlock ? 4 : kGeometry.lanes * kGeometry.tiles>(arguments, place, row);
+  }
   float multiplier[kChunks];
-  if constexpr (block_length(kQuantizer.format) != 0) {
+  PREAMP_UNROLL for (float& value : multiplier) value = shared;
+  if constexpr (block_length(kQuantizer.format) != 0 && !kQuadIsBlock) {
     scale_blocks(multiplier, arguments, place, row, tensor_multiplier);
-  } else if constexpr (scales_rows(kQuantizer.format)) {
-    const Scale<float> scale = group_scale<Math>(kQuantizer, from_bits(amax_over_lanes<kConfig.geometry.lanes>(row)), 1.F);
-    if (place.leads_row()) RowScales<kConfig>(arguments, place.row).write(0, scale.code);
-    PREAMP_UNROLL for (float& value : multiplier) value = scale.multiplier;
-  } else {
-    PREAMP_UNROLL for (float& value : multiplier) value = tensor_multiplier;
   }
 
   Fragment<kQuantizer.element, kChunks> codes;
@@ -80,17 +86,15 @@ PREAMP_INLINE void quantize(const RowArguments& arguments, const Place<kConfig>&
 }
 
 template <RowConfig kConfig>
-PREAMP_INLINE auto dequantize(const RowArguments& arguments, const Place<kConfig>& place) {
+PREAMP_INLINE auto dequantize(const RowArguments& arguments, const Place<kConfig>& place, float global) {
   constexpr FormatKind kFormat = kConfig.stages.quantizer.format;
   constexpr int kChunks = kConfig.geometry.chunks;
   const auto codes = load<kCodes>(arguments, place);
-  const float global = load_tensor_scale<kConfig>(arguments);
   float scale[kChunks];
   PREAMP_UNROLL for (int k = 0; k < kChunks; ++k) {
     scale[k] = 1.F;
-    if (kFormat != FormatKind::fp8_tensor && place.live && place.holds(k)) {
-      constexpr u32 kLength = block_length(kFormat) == 0 ? ~0U : block_length(kFormat);
-      scale[k] = RowScales<kConfig>(arguments, place.row).read(place.column(k) / kLength);
+    if (kFormat != FormatKind::fp8_tensor && place.holds(k)) {
+      scale[k] = RowScales<kConfig>(arguments, place.row).read(block_of(kFormat, place.column(k)));
     }
   }
   return Fragment<kConfig.stages.result, kChunks>::of([&](int k, int i) { return codes.chunk[k][i] * scale[k] * global; });

@@ -8,19 +8,27 @@ namespace preamp {
 inline constexpr int kWarp = 32;
 inline constexpr int kChunk = 8;  // adjacent elements that a thread handles together
 
-/// A row is cut into `segments`; thread t of a segment holds its chunks t, t + lanes, t + 2 * lanes and so on.
+inline constexpr int kFreeBlock = 128;  // threads in a block whose tiles do not work together
+
+/// A row is cut into tiles, each held by `lanes` threads of one warp with `chunks` chunks apiece.
 struct Geometry {
   int lanes;  // a power of two
   int chunks;
-  int segments;        // above 1 only if no stage needs the whole row
-  int rows_per_block;  // above 1 only if lanes <= kWarp
-  int tune;
+  int tiles;
+  int row_block;      // a block is one row, whose tiles share statistics
+  int quad_major;     // four lanes hold 128 adjacent elements; otherwise a chunk's neighbours are in the next lanes
+  int early_affine;   // weight and bias are fetched along with the input, not after the reductions
+  int persistent;     // each block loops over rows, keeping its weights
+  int prefetches;     // each tile asks the L2 cache for the same tile of a later row
+  int splits_rows;    // several blocks measure the same row, and each finishes a part of it
+  int weights_first;  // weights are requested before the input, in an order that the compiler keeps
 
-  [[nodiscard]] PREAMP_INLINE constexpr int threads() const { return lanes * rows_per_block; }
+  [[nodiscard]] PREAMP_INLINE constexpr int threads() const { return row_block != 0 ? tiles * lanes : kFreeBlock; }
   [[nodiscard]] PREAMP_INLINE constexpr int span() const { return lanes * chunks * kChunk; }
-  [[nodiscard]] PREAMP_INLINE constexpr i64 blocks_for(i64 rows) const {
-    return ceil_div<i64>(rows, rows_per_block) * segments;
-  }
+  /// A persistent block may take 128 registers a thread. For the others, 0 leaves the choice to the compiler.
+  [[nodiscard]] PREAMP_INLINE constexpr int blocks_per_multiprocessor() const { return persistent * 512 / threads(); }
+  /// Columns from one of a thread's chunks to the next.
+  [[nodiscard]] PREAMP_INLINE constexpr int step() const { return (quad_major != 0 ? 4 : lanes) * kChunk; }
 };
 
 struct Access {
@@ -36,8 +44,9 @@ struct RowConfig {
 };
 
 /// Whether blocks may follow those of the rows, to zero padding rows of scales and record a tensor-wide scale.
-PREAMP_INLINE constexpr bool has_trailer(Quantizer quantizer) {
-  return has_tensor_scale(quantizer.format) || padded_rows(quantizer.layout, 1) > 1;
+PREAMP_INLINE constexpr bool has_trailer(const Stages& stages) {
+  return stages.task == Task::transform &&
+         (has_tensor_scale(stages.quantizer.format) || padded_rows(stages.quantizer.layout, 1) > 1);
 }
 
 inline constexpr int kPaddingStoresPerThread = 4;

@@ -7,11 +7,12 @@ struct ConfigWords {
   int word[sizeof(preamp::RowConfig) / sizeof(int)];
 };
 constexpr auto kConfig = __builtin_bit_cast(preamp::RowConfig, ConfigWords{{PREAMP_CONFIG}});
-constexpr int kThreads = kConfig.geometry.lanes * kConfig.geometry.rows_per_block;
+constexpr int kThreads = kConfig.geometry.threads();
+constexpr int kBlocks = kConfig.geometry.blocks_per_multiprocessor();
 
 }  // namespace
 
-extern "C" __global__ __launch_bounds__(kThreads, kConfig.geometry.tune >> 8) void preamp_row_pass(
+extern "C" __global__ __launch_bounds__(kThreads, kBlocks) void preamp_row_pass(
     const __grid_constant__ preamp::RowArguments arguments) {
   preamp::device::run_row_pass<kConfig>(arguments);
 }

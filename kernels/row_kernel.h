@@ -8,55 +8,89 @@
 
 namespace preamp::device {
 
-/// Every stage before the quantizer.
 template <RowConfig kConfig>
-PREAMP_INLINE auto transform(const RowArguments& arguments, const Place<kConfig>& place) {
-  const auto input = load<kInput>(arguments, place);
-  const auto second = load<kSecond>(arguments, place);
-  // A small fragment has the registers to fetch its weights while the input is on its way.
-  constexpr bool kEarlyAffine = (kConfig.geometry.chunks <= 2) != ((kConfig.geometry.tune & 1) != 0);
-  const auto early = kEarlyAffine ? Affine<kConfig>::load(arguments, place) : Affine<kConfig>{};
+struct Inputs {
+  Fragment<kConfig.stages.type[kInput], kConfig.geometry.chunks> input;
+  Fragment<kConfig.stages.type[kSecond], kConfig.geometry.chunks> second;
 
-  const auto combined = combine<kConfig>(input, second);
+  PREAMP_INLINE static Inputs load(const RowArguments& arguments, const Place<kConfig>& place) {
+    const Inputs inputs{device::load<kInput>(arguments, place), device::load<kSecond>(arguments, place)};
+    prefetch_tile<kInput>(arguments, place);
+    prefetch_tile<kSecond>(arguments, place);
+    return inputs;
+  }
+};
+
+template <RowConfig kConfig>
+PREAMP_INLINE void run_stages(const RowArguments& arguments, const Place<kConfig>& place, const Inputs<kConfig>& inputs,
+                              const Affine<kConfig>& affine, float tensor_multiplier) {
+  const auto combined = combine<kConfig>(inputs.input, inputs.second);
   store<kSum>(arguments, place, combined);
-  auto row = normalize(place, combined, arguments.eps,
-                       [&] { return kEarlyAffine ? early : Affine<kConfig>::load(arguments, place); });
+  auto row = normalize(arguments, place, combined, affine);
+  if (kConfig.geometry.splits_rows != 0 && !place.live) return;
   rotate(arguments, place, row);
   store<kResult>(arguments, place, row);
-  return row;
+  if constexpr (kConfig.stages.task == Task::measure) {
+    const int amax = amax_over_threads<kConfig.geometry.threads()>(row, place.phase);
+    if (thread_index() == 0) atomic_max(arguments.amax, amax);
+  } else if constexpr (kConfig.stages.quantizer.format != FormatKind::none) {
+    quantize(arguments, place, row, tensor_multiplier);
+  }
 }
 
+/// Runs the stages on the rows of `block`. If persistent, it goes on a grid at a time, fetching one turn ahead, and
+/// leaves `block` past the rows.
 template <RowConfig kConfig>
-PREAMP_INLINE void transform_and_quantize(const RowArguments& arguments, const Place<kConfig>& place) {
-  const float tensor_value = load_tensor_scale<kConfig>(arguments);
-  // Blocks past the rows finish the scales, in parallel with them.
-  const auto row_blocks = static_cast<u32>(kConfig.geometry.blocks_for(arguments.rows));
-  if (has_trailer(kConfig.stages.quantizer) && rarely(block_index() >= row_blocks)) {
-    zero_padding_rows<kConfig>(arguments, block_index() - row_blocks);
-    if (has_tensor_scale(kConfig.stages.quantizer.format) && block_index() == row_blocks && thread_index() == 0) {
-      *arguments.scale_out = from_bits(tensor_scale(kConfig.stages, tensor_value).code);
+PREAMP_INLINE void transform_rows(const RowArguments& arguments, u32& block, float tensor_value) {
+  constexpr Geometry kGeometry = kConfig.geometry;
+  Place<kConfig> place(arguments.rows, block, 0);
+  Inputs<kConfig> inputs;
+  if constexpr (kGeometry.weights_first == 0) inputs = Inputs<kConfig>::load(arguments, place);
+  const bool early = kGeometry.early_affine != 0 && (kGeometry.splits_rows == 0 || place.live);
+  const auto affine = early ? Affine<kConfig>::load(arguments, place) : Affine<kConfig>{};
+  if constexpr (kGeometry.weights_first != 0) inputs = Inputs<kConfig>::load(arguments, place);
+  const float multiplier = tensor_scale(kConfig.stages, tensor_value).multiplier;
+  if constexpr (kGeometry.persistent == 0) {
+    run_stages(arguments, place, inputs, affine, multiplier);
+  } else {
+  PREAMP_ROLLED for (u32 turn = 1; block < arguments.row_blocks; ++turn) {
+      block += grid_blocks();
+      const Place<kConfig> next(arguments.rows, block, turn);
+      const Inputs<kConfig> current = inputs;
+      if (block < arguments.row_blocks) inputs = Inputs<kConfig>::load(arguments, next);
+      run_stages(arguments, place, current, affine, multiplier);
+      place = next;
     }
-    return;
   }
-  const auto row = transform(arguments, place);
-  quantize(arguments, place, row, tensor_scale(kConfig.stages, tensor_value).multiplier);
+}
+
+/// Blocks past the rows finish the scales, in parallel with them.
+template <RowConfig kConfig>
+PREAMP_INLINE void run_trailer(const RowArguments& arguments, u32 index, float tensor_value) {
+  if (part_index() != 0) return;
+  zero_padding_rows<kConfig>(arguments, index);
+  if (has_tensor_scale(kConfig.stages.quantizer.format) && index == 0 && thread_index() == 0) {
+    *arguments.scale_out = from_bits(tensor_scale(kConfig.stages, tensor_value).code);
+  }
 }
 
 template <RowConfig kConfig>
 PREAMP_INLINE void run_row_pass(const RowArguments& arguments) {
-  const Place<kConfig> place(arguments.rows);
-  bool release = arguments.release_early != 0;
-  if constexpr ((kConfig.geometry.tune & 2) != 0) release = (arguments.release_early | (int)((i64)arguments.operand[kWeight].data >> 62) | (int)((i64)arguments.scales >> 62)) != 0; // TUNE
-  wait_for_producer(release);
+  constexpr bool kHasTrailer = has_trailer(kConfig.stages);
+  wait_for_producer(arguments.release_early != 0);
+  const float tensor_value = load_tensor_scale<kConfig>(arguments);
+  u32 block = block_index();
   if constexpr (kConfig.stages.task == Task::dequantize) {
-    store<kResult>(arguments, place, dequantize(arguments, place));
-  } else if constexpr (kConfig.stages.task == Task::measure) {
-    const int amax = amax_over_lanes<kConfig.geometry.threads()>(transform(arguments, place));
-    if (thread_index() == 0) atomic_max(arguments.amax, amax);
-  } else if constexpr (kConfig.stages.quantizer.format == FormatKind::none) {
-    transform(arguments, place);
-  } else {
-    transform_and_quantize(arguments, place);
+    const Place<kConfig> place(arguments.rows, block, 0);
+    store<kResult>(arguments, place, dequantize(arguments, place, tensor_value));
+  } else if (!kHasTrailer || block < arguments.row_blocks) {
+    transform_rows<kConfig>(arguments, block, tensor_value);
+    if constexpr (kConfig.geometry.persistent == 0) return;
+  }
+  if constexpr (kHasTrailer) {
+    PREAMP_ROLLED for (; block < arguments.blocks; block += grid_blocks()) {
+      run_trailer<kConfig>(arguments, block - arguments.row_blocks, tensor_value);
+    }
   }
 }
 

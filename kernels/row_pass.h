@@ -30,7 +30,7 @@ struct Stages {
   NormKind norm;
   int zero_centered;
   DType result;
-  int rotation;  // block size, or 0
+  int rotation;   // block size, or 0
   int unit_gain;  // the rotation is orthonormal
   int signs_first;
   int signs_last;
@@ -41,19 +41,22 @@ struct Stages {
 
 /// Addresses and values, with those of the common path first so that they share cache lines. Strides are in bytes.
 struct RowArguments {
-  i64 rows;
-  float eps;
+  u32 row_blocks;  // these four are the GPU back end's
+  u32 blocks;      // of rows, then the trailer
   int release_early;
+  int rows_ahead;  // of a prefetch
+  float eps;
+  float gain;  // of a rotation, times its block size
+  i64 rows;
   struct {
     u8* data;
     i64 row_stride;
   } operand[kSlots];
-  u8* scales;           // of rows or blocks
-  const u8* scale_in;   // the caller's tensor-wide scale
-  float* scale_out;     // where the tensor-wide scale is recorded
-  int* amax;            // the bits of the tensor's largest magnitude
+  u8* scales;          // of rows or blocks
+  const u8* scale_in;  // the caller's tensor-wide scale
+  float* scale_out;    // where the tensor-wide scale is recorded
+  int* amax;           // the bits of the tensor's largest magnitude
   float scale_value;
-  float gain;                      // of a rotation, times its block size
   u8 sign_bits[kSignPeriod / 8];  // repeated for each block
   i64 column_stride[kSlots];
   i64 axis_size[kMaxOuterAxes];  // of the axis just inside each outer axis, innermost first
@@ -63,6 +66,7 @@ struct RowArguments {
 struct RowPass {
   Stages stages;
   RowArguments arguments;
+  bool in_place;  // an output is also an input
 };
 
 /// Under a given FP8 scale a NaN or Inf becomes a NaN code. Under a computed one, the scale carries it.

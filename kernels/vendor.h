@@ -1,4 +1,5 @@
-// Every NVIDIA instruction that the kernels use. Inline PTX, because the toolkit's headers make compiling ten times slower.
+// Every NVIDIA instruction that the kernels use. Inline PTX, because the toolkit's headers make compiling ten times
+// slower.
 #pragma once
 
 #include "kernels/row_config.h"
@@ -20,6 +21,9 @@ inline constexpr bool kHardwareFp4 = false;
 
 PREAMP_INLINE u32 thread_index() { return threadIdx.x; }
 PREAMP_INLINE u32 block_index() { return blockIdx.x; }
+PREAMP_INLINE u32 grid_blocks() { return gridDim.x; }
+PREAMP_INLINE u32 part_index() { return blockIdx.y; }
+PREAMP_INLINE u32 grid_parts() { return gridDim.y; }
 PREAMP_INLINE void sync_block() { __syncthreads(); }
 
 PREAMP_INLINE bool rarely(bool condition) { return __builtin_expect(static_cast<long>(condition), 0) != 0; }
@@ -28,6 +32,13 @@ PREAMP_INLINE void wait_for_producer(bool release_consumer) {
 #if __CUDA_ARCH__ >= 900
   if (release_consumer) asm volatile("griddepcontrol.launch_dependents;");
   asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+/// Asks for bytes to be brought into the L2 cache. Address and size are multiples of 16.
+PREAMP_INLINE void prefetch(const void* address, u32 bytes) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" : : "l"(address), "r"(bytes));
 #endif
 }
 
@@ -41,7 +52,9 @@ PREAMP_INLINE Word shuffle_xor(Word value, int mask) {
 /// The value of lane `source` within each aligned group of kLanes lanes.
 template <int kLanes>
 PREAMP_INLINE float broadcast(float value, int source) {
-  asm volatile("shfl.sync.idx.b32 %0, %1, %2, %3, -1;" : "=f"(value) : "f"(value), "r"(source), "n"((kWarp - kLanes) << 8 | 31));
+  asm volatile("shfl.sync.idx.b32 %0, %1, %2, %3, -1;"
+               : "=f"(value)
+               : "f"(value), "r"(source), "n"((kWarp - kLanes) << 8 | 31));
   return value;
 }
 
@@ -67,6 +80,12 @@ PREAMP_INLINE void atomic_max(int* address, int value) {
 PREAMP_INLINE u32 permute(u32 a, u32 b, u32 selector) {
   asm("prmt.b32 %0, %1, %2, %3;" : "=r"(a) : "r"(a), "r"(b), "r"(selector));
   return a;
+}
+
+/// Stops the compiler from computing a value again wherever it is used.
+PREAMP_INLINE float pinned(float value) {
+  asm volatile("mov.b32 %0, %1;" : "=f"(value) : "f"(value));
+  return value;
 }
 
 struct Math {
@@ -118,32 +137,21 @@ PREAMP_INLINE u32 pair_multiply_add(u32 a, u32 b, u32 c) {
   return a;
 }
 
-/// |a| * b + c in bfloat16.
-PREAMP_INLINE u32 pair_magnitude_multiply_add(u32 a, u32 b, u32 c) {
-  asm("{.reg .b32 t; abs.bf16x2 t, %1; fma.rn.bf16x2 %0, t, %2, %3;}" : "=r"(a) : "r"(a), "r"(b), "r"(c));
-  return a;
+template <DType kType>
+PREAMP_INLINE u32 pair_multiply(u32 a, u32 b) {
+  return pair_multiply_add<kType>(a, b, 0x80008000);
 }
 
-/// The smaller of each half. Both must be the bits of bfloat16 values that are not negative or NaN.
-PREAMP_INLINE u32 pair_min(u32 a, u32 b) {
-#if __CUDA_ARCH__ >= 900
-  asm("min.u16x2 %0, %1, %2;" : "=r"(a) : "r"(a), "r"(b));
+/// Limits each magnitude to the positive `limit`, and keeps its sign.
+PREAMP_INLINE u32 bf16_pair_clamp(u32 pair, u32 limit) {
+#if __CUDA_ARCH__ >= 860
+  asm("min.xorsign.abs.bf16x2 %0, %1, %2;" : "=r"(pair) : "r"(pair), "r"(limit));
 #else
-  asm("min.bf16x2 %0, %1, %2;" : "=r"(a) : "r"(a), "r"(b));
+  asm("{.reg .b32 t; min.bf16x2 t, %1, %2; max.bf16x2 %0, t, %3;}"
+      : "=r"(pair)
+      : "r"(pair), "r"(limit), "r"(limit | 0x80008000));
 #endif
-  return a;
-}
-
-/// pair_min(a * 2^kPower, b), for a power of 1 or -1 and `a` of at least 1.
-template <int kPower>
-PREAMP_INLINE u32 pair_scaled_min(u32 a, u32 b) {
-#if __CUDA_ARCH__ >= 900
-  constexpr u32 kStep = (kPower * 0x80 & 0xffff) * 0x10001U;
-  asm("{.reg .b32 t; add.u16x2 t, %1, %2; min.u16x2 %0, t, %3;}" : "=r"(a) : "r"(a), "r"(kStep), "r"(b));
-  return a;
-#else
-  return pair_min(pair_multiply_add<DType::bfloat16>(a, (0x3f80 + kPower * 0x80) * 0x10001U, 0), b);
-#endif
+  return pair;
 }
 
 /// 1 in each half that is not zero.
@@ -177,10 +185,10 @@ PREAMP_INLINE u32 larger_magnitude(u32 a, u32 b) {
 /// sum += A * B for a 16x16 A and a 16x8 B, in the fragment layout of PTX's mma.m16n8k16.
 template <DType kType>
 PREAMP_INLINE void matrix_multiply_add(float (&sum)[4], const u32 (&a)[4], const u32 (&b)[2]) {
-#define PREAMP_MMA(type)                                                                                  \
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                                     \
-               ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"                               \
-               : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])                                   \
+#define PREAMP_MMA(type)                                                    \
+  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type       \
+               ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
+               : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])     \
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
   if constexpr (kType == DType::bfloat16) PREAMP_MMA("bf16");
   if constexpr (kType == DType::float16) PREAMP_MMA("f16");
@@ -195,7 +203,7 @@ PREAMP_INLINE u16 to_fp8_pair(float first, float second) {
   u16 codes = 0;
   if constexpr (!kHardwareFp8) {
     codes = static_cast<u16>(encode<kElement>(first) | encode<kElement>(second) << 8);
-  } else if constexpr (kElement == DType::float8_e4m3) {
+  } else if constexpr (kElement == DType::float8_e4m3) {  // NOLINT(bugprone-branch-clone): the assembly differs
     asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(codes) : "f"(second), "f"(first));
   } else {
     asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(codes) : "f"(second), "f"(first));

@@ -38,6 +38,10 @@ PREAMP_INLINE constexpr int blocks_per_row(FormatKind format, int width) {
   return block_length(format) == 0 ? 1 : ceil_div(width, block_length(format));
 }
 
+PREAMP_INLINE constexpr u32 block_of(FormatKind format, u32 column) {
+  return block_length(format) == 0 ? 0 : column / block_length(format);
+}
+
 PREAMP_INLINE constexpr i64 padded_rows(ScaleLayout layout, i64 rows) {
   if (layout == ScaleLayout::swizzled_128x4) return (rows + 127) & ~i64{127};
   return layout == ScaleLayout::column_major ? (rows + 3) & ~i64{3} : rows;

@@ -24,7 +24,12 @@ PREAMP_INLINE Moments corrected_moments(float mean, float deviations, float squa
   return {mean, correction, at_least(squares * (1.F / width) - correction * correction, 0.F)};
 }
 
-/// 1 for an ordinary row. Otherwise a power of two: multiply the row by it, eps by its square, and measure again.
+PREAMP_INLINE bool needs_rescue(Moments moments, float eps) {
+  const float spread = moments.variance + eps;
+  return !(spread >= 0x1p-100F && spread <= kLargestFloat);
+}
+
+/// Multiply the row by this and eps by its square, then measure again. It is 1 if that cannot help.
 PREAMP_INLINE float rescue_factor(Moments moments, float eps) {
   const float spread = moments.variance + eps;
   if (!(spread <= kLargestFloat)) return 0x1p-74F;

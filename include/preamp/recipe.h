@@ -44,7 +44,7 @@ struct Recipe {
   std::optional<Format> format;
 };
 
-/// The name of a value of any enum in enums.h.
+/// The name of a value of any of preamp's public enums.
 template <class Enum>
 std::string_view name_of(Enum value);
 

@@ -40,7 +40,9 @@ class Quantized:
         self._buffer = self._padded(scales) if self.format.layout == "column_major" else scales
 
     @classmethod
-    def empty(cls, shape: Sequence[int], format: Format | str, *, device: torch.device | str | None = None) -> "Quantized":
+    def empty(
+        cls, shape: Sequence[int], format: Format | str, *, device: torch.device | str | None = None
+    ) -> "Quantized":
         """Uninitialised storage for a tensor of this shape, to pass as `out`."""
         format = as_format(format)
         outputs = _outputs(format, shape)
@@ -74,7 +76,9 @@ class Quantized:
         return out
 
     def __repr__(self) -> str:
-        return f"Quantized(shape={tuple(self.shape)}, {self.format}, rotation={self.rotation}, device={self.data.device})"
+        return (
+            f"Quantized(shape={tuple(self.shape)}, {self.format}, rotation={self.rotation}, device={self.data.device})"
+        )
 
     def _padded(self, scales: Tensor) -> Tensor:
         """The buffer that column-major `scales` are a view of."""

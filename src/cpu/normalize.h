@@ -13,7 +13,7 @@ template <class Term>
   constexpr int kVectors = kSumLanes / kLanes;
   Floats total[kVectors] = {};
   for (i64 column = 0; column < row.padded; column += kSumLanes) {
-    PREAMP_UNROLL for (i64 v = 0; v < kVectors; ++v) total[v] += term(row(column + v * kLanes));
+  PREAMP_UNROLL for (i64 v = 0; v < kVectors; ++v) total[v] += term(row(column + v * kLanes));
   }
   PREAMP_UNROLL for (int half = kVectors / 2; half > 0; half /= 2) {
     PREAMP_UNROLL for (int v = 0; v < half; ++v) total[v] += total[v + half];
@@ -40,7 +40,8 @@ template <class Emit>
 void normalize(const Stages& stages, float eps, const RowBuffer row, const RowBuffer weight, const RowBuffer bias,
                Emit emit) {
   Moments moments = measure(stages, row);
-  if (const float factor = rescue_factor(moments, eps); factor != 1.F) {
+  if (needs_rescue(moments, eps)) {
+    const float factor = rescue_factor(moments, eps);
     row.assign([=](i64 column) { return row(column) * factor; });
     moments = measure(stages, row);
     eps = eps * factor * factor;

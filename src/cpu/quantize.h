@@ -32,7 +32,8 @@ PREAMP_INLINE Ints block_maxima(const RowBuffer& row, i64 first) {
   } else {
     const Ints a = block_maxima<kLength, kCount / 2>(row, first);
     const Ints b = block_maxima<kLength, kCount / 2>(row, first + kCount / 2);
-    return larger(shuffle(a, b, [](int lane) { return 2 * lane; }), shuffle(a, b, [](int lane) { return 2 * lane + 1; }));
+    return larger(shuffle(a, b, [](int lane) { return 2 * lane; }),
+                  shuffle(a, b, [](int lane) { return 2 * lane + 1; }));
   }
 }
 
@@ -48,11 +49,22 @@ class RowScales {
 
   [[nodiscard]] int blocks() const { return blocks_; }
   [[nodiscard]] int read(int block) const { return item_ == 1 ? *address(block) : load<int>(address(block)); }
-  void write(int block, int code) const {
-    item_ == 1 ? store(address(block), static_cast<u8>(code)) : store(address(block), code);
+
+  /// Writes the scales from block `first` on, and zeros for any padding blocks among them.
+  PREAMP_INLINE void write(int first, Ints codes) const {
+    const Ints block = first + lane_indices();
+    const int count = at_most(padded_blocks(layout_, blocks_) - first, kLanes);
+    u8 bytes[sizeof(Ints)] = {};
+    item_ == 1 ? store_codes<8>(bytes, block < blocks_ ? codes : Ints{}) : store(bytes, codes);
+    // Four bytes are adjacent in every layout, but a linear row of one-byte scales may end sooner.
+    const int whole = count * item_ / 4;
+    for (int word = 0; word < whole; ++word)
+      store(address(first + word * (item_ == 1 ? 4 : 1)), load<int>(bytes + 4L * word));
+    for (int byte = 4 * whole; byte < count; ++byte) *address(first + byte) = bytes[byte];
   }
-  void zero_from(int first) const {
-    for (int block = first; block < padded_blocks(layout_, blocks_); ++block) write(block, 0);
+
+  void zero_row() const {
+    for (int first = 0; first < blocks_; first += kLanes) write(first, Ints{});
   }
 
  private:
@@ -66,7 +78,9 @@ class RowScales {
 };
 
 /// Shifts a column to the index of its scale.
-inline int block_shift(FormatKind format) { return block_length(format) == 0 ? 31 : __builtin_ctz(block_length(format)); }
+inline int block_shift(FormatKind format) {
+  return block_length(format) == 0 ? 31 : __builtin_ctz(block_length(format));
+}
 
 template <FormatKind kFormat>
 void scale_groups(float* multipliers, Quantizer quantizer, const RowBuffer row, const RowScales scales, float global) {
@@ -80,10 +94,8 @@ void scale_groups(float* multipliers, Quantizer quantizer, const RowBuffer row, 
     }
     const Scale<Floats> scale = group_scale<Math>(quantizer, from_bits<Floats>(amax), global);
     store(multipliers + first, scale.multiplier);
-    const int count = at_most(scales.blocks() - first, kLanes);
-    for (int lane = 0; lane < count; ++lane) scales.write(first + lane, scale.code[lane]);
+    scales.write(first, scale.code);
   }
-  scales.zero_from(scales.blocks());
 }
 
 /// `multipliers` is scratch. `tensor_multiplier` comes from the tensor-wide scale, for formats that have one.
@@ -96,14 +108,17 @@ inline void quantize(const RowPass& pass, i64 index, const RowBuffer row, float*
   });
   const int shift = block_shift(quantizer.format);
   const bool keeps_nan = keeps_nan_codes(pass.stages);
-  // Adding x * 0 turns an infinity to NaN and changes nothing else.
-  if (keeps_nan) row.assign([=](i64 column) { return row(column) + row(column) * 0.F; });
-  const Strip codes(pass, kCodes, index);
+  const Destination codes(pass, kCodes, index);
   with_element(quantizer.element, [&]<DType kElement> {
-    write_row<kElement>(codes, [=](i64 column) {
-      const float multiplier = multipliers[column >> shift];
-      return multiplier == multiplier || keeps_nan ? row(column) * multiplier : Floats{};
-    });
+    if (keeps_nan) {
+      // Adding x * 0 turns an infinity to NaN and changes nothing else.
+      write_row<kElement>(codes, [=](i64 column) { return (row(column) + row(column) * 0.F) * tensor_multiplier; });
+    } else {
+      write_row<kElement>(codes, [=](i64 column) {
+        const auto multiplier = splat<Floats>(multipliers[column >> shift]);
+        return multiplier == multiplier ? row(column) * multiplier : Floats{};
+      });
+    }
   });
 }
 
@@ -124,7 +139,7 @@ inline void dequantize(const RowPass& pass, i64 index, const RowBuffer row, floa
       store(row.values + column, values * factors[column >> shift] * global);
     });
   });
-  write_floats(Strip(pass, kResult, index), row);
+  write_floats(Destination(pass, kResult, index), row);
 }
 
 }  // namespace preamp::cpu::PREAMP_ISA

@@ -10,7 +10,7 @@ PREAMP_INLINE Floats butterflies_within(Floats vector) {
   if constexpr (kStep >= kBlock || kStep >= kLanes) {
     return vector;
   } else {
-    const Ints flip = shuffle(Ints{}, splat<Ints>(~kMagnitudeMask), [](int lane) { return (lane & kStep) / kStep * kLanes; });
+    const Ints flip = (lane_indices() & kStep) != 0 ? splat<Ints>(~kMagnitudeMask) : Ints{};
     const Floats partner = shuffle(vector, vector, [](int lane) { return lane ^ kStep; });
     return butterflies_within<kBlock, 2 * kStep>(partner + from_bits<Floats>(to_bits(vector) ^ flip));
   }
@@ -22,7 +22,7 @@ void rotate_blocks(const RowBuffer row, const RowBuffer factors) {
   constexpr i64 kVectors = ceil_div(kBlock, kLanes);
   for (i64 column = 0; column < row.padded; column += kVectors * kLanes) {
     Floats tile[kVectors];
-    PREAMP_UNROLL for (i64 v = 0; v < kVectors; ++v) {
+  PREAMP_UNROLL for (i64 v = 0; v < kVectors; ++v) {
       tile[v] = butterflies_within<kBlock>(row(column + v * kLanes) * factors(v * kLanes));
     }
     PREAMP_UNROLL for (int step = 1; step < kVectors; step *= 2) {

@@ -22,6 +22,7 @@ PREAMP_INLINE void with_element(DType type, Visit visit) {
   with_constant<DType::float8_e4m3, DType::float8_e5m2, DType::float4_e2m1x2, DType::int8>(type, visit);
 }
 
+/// One row of an operand.
 struct Strip {
   u8* start;
   i64 stride;  // bytes between items
@@ -35,15 +36,34 @@ struct Strip {
         type(pass.stages.type[slot]) {}
 };
 
+/// A row to write. Writing is the longest step and reads no memory, so it prefetches the next row's inputs.
+struct Destination : Strip {
+  Strip next_input;
+  Strip next_second;
+
+  Destination(const RowPass& pass, Slot slot, i64 row)
+      : Strip(pass, slot, row),
+        next_input(pass, pass.stages.task == Task::dequantize ? kCodes : kInput, row + 1),
+        next_second(pass.stages.type[kSecond] == DType::none ? next_input : Strip(pass, kSecond, row + 1)) {}
+
+  PREAMP_INLINE void prefetch(i64 column) const {
+    __builtin_prefetch(next_input.start + column * next_input.stride, 0, 2);
+    __builtin_prefetch(next_second.start + column * next_second.stride, 0, 2);
+  }
+};
+
 /// Calls `direct(column, memory)` for each whole vector of adjacent items. The rest, a tail or strided items, go
 /// through a copy that is padded with zeros.
-template <DType kType, bool kWrites, class Direct>
-PREAMP_INLINE void for_each_vector(const Strip strip, Direct direct) {
+template <DType kType, class Row, class Direct>
+PREAMP_INLINE void for_each_vector(const Row strip, Direct direct) {
+  constexpr bool kWrites = std::is_same_v<Row, Destination>;
   constexpr int kItem = item_bytes(kType);
+  constexpr int kGroup = 32;
   constexpr int kPerItem = elements_per_item(kType);
-  const int adjacent = strip.stride == kItem ? strip.width & -kLanes : 0;
-  _Pragma("GCC unroll 2") for (i64 column = 0; column < adjacent; column += kLanes) {
-    direct(column, strip.start + column / kPerItem * kItem);
+  const int adjacent = strip.stride == kItem ? strip.width & -kGroup : 0;
+  for (i64 column = 0; column < adjacent; column += kGroup) {
+    if constexpr (kWrites) strip.prefetch(column);
+  PREAMP_UNROLL for (i64 at = 0; at < kGroup; at += kLanes) direct(column + at, strip.start + (column + at) / kPerItem * kItem);
   }
   for (i64 column = adjacent; column < strip.width; column += kLanes) {
     u8 copy[sizeof(Floats)] = {};
@@ -57,12 +77,12 @@ PREAMP_INLINE void for_each_vector(const Strip strip, Direct direct) {
 
 template <DType kType, class Consume>
 [[gnu::flatten]] void read_row(const Strip& strip, Consume consume) {
-  for_each_vector<kType, false>(strip, [=](i64 column, u8* memory) { consume(column, load_values<kType>(memory)); });
+  for_each_vector<kType>(strip, [=](i64 column, u8* memory) { consume(column, load_values<kType>(memory)); });
 }
 
 template <DType kType, class Produce>
-[[gnu::flatten]] void write_row(const Strip& strip, Produce produce) {
-  for_each_vector<kType, true>(strip, [=](i64 column, u8* memory) { store_values<kType>(memory, produce(column)); });
+[[gnu::flatten]] void write_row(const Destination& strip, Produce produce) {
+  for_each_vector<kType>(strip, [=](i64 column, u8* memory) { store_values<kType>(memory, produce(column)); });
 }
 
 inline void read_floats(const Strip& strip, float* values) {
@@ -72,7 +92,7 @@ inline void read_floats(const Strip& strip, float* values) {
 }
 
 template <class Produce>
-void write_floats(const Strip& strip, Produce produce) {
+void write_floats(const Destination& strip, Produce produce) {
   with_floating(strip.type, [&]<DType kType> { write_row<kType>(strip, produce); });
 }
 
@@ -96,6 +116,13 @@ struct RowBuffer {
       store(row.values + column, round_to<kType>(produce(column)));
     }
     fill_padding(0);
+  }
+
+  /// Writes a row that has been rounded to the destination's type already.
+  [[gnu::flatten]] void copy_to(const Destination& strip) const {
+    if (strip.type != DType::bfloat16) return write_floats(strip, *this);
+    for_each_vector<DType::bfloat16>(
+        strip, [row = *this](i64 column, u8* memory) { store_codes<16>(memory, to_bits(row(column)) >> 16 & 0xffff); });
   }
 };
 

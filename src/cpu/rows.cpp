@@ -32,7 +32,7 @@ class RowWorker {
     }
     if (!transform(index)) return 0;
     if (stages_.task == Task::measure) return amax_of(row_);
-    if (has(kResult)) write_floats(Strip(pass_, kResult, index), row_);
+    if (has(kResult)) row_.copy_to(Destination(pass_, kResult, index));
     if (has(kCodes)) quantize(pass_, index, row_, scales_.values, range_.global);
     return 0;
   }
@@ -61,7 +61,7 @@ class RowWorker {
         store(row.values + column, round_to<kType>(row(column) + values));
       });
     });
-    if (has(kSum)) write_floats(Strip(pass_, kSum, index), row_);
+    if (has(kSum)) row_.copy_to(Destination(pass_, kSum, index));
   }
 
   /// Every stage before the quantizer. Returns false if the last of them wrote the only output itself.
@@ -72,7 +72,7 @@ class RowWorker {
     const bool only_result = has(kResult) && !has(kCodes);
     const auto emitter = [&](DType type, bool last) {
       return [=, this](auto produce) {
-        if (last && only_result) return write_floats(Strip(pass_, kResult, index), produce);
+        if (last && only_result) return write_floats(Destination(pass_, kResult, index), produce);
         with_floating(type, [&]<DType kType> { row_.assign<kType>(produce); });
       };
     };
@@ -113,7 +113,7 @@ int run_rows(const RowPass& pass, const RowRange& range) {
     if (index < pass.arguments.rows) {
       amax = at_least(amax, worker.run(index));
     } else {
-      RowScales(pass, index).zero_from(0);
+      RowScales(pass, index).zero_row();
     }
   }
   return amax;

@@ -50,6 +50,12 @@ PREAMP_INLINE V shuffle(V a, V b, Pick /*pick*/) {
   }(std::make_integer_sequence<int, kLanes>{});
 }
 
+PREAMP_INLINE Ints lane_indices() {
+  return []<int... kLane>(std::integer_sequence<int, kLane...>) {
+    return Ints{kLane...};
+  }(std::make_integer_sequence<int, kLanes>{});
+}
+
 /// One code from memory for each lane.
 template <int kBits>
 PREAMP_INLINE Ints load_codes(const u8* source) {
@@ -58,9 +64,8 @@ PREAMP_INLINE Ints load_codes(const u8* source) {
   } else if constexpr (kBits == 4) {
     u8 doubled[kLanes];
     for (int lane = 0; lane < kLanes; ++lane) doubled[lane] = source[lane / 2];
-    const Ints even = shuffle(splat<Ints>(-1), Ints{}, [](int lane) { return lane % 2 * kLanes; });
     const Ints bytes = load_codes<8>(doubled);
-    return (even != 0 ? bytes : bytes >> 4) & 0xf;
+    return ((lane_indices() & 1) == 0 ? bytes : bytes >> 4) & 0xf;
   } else {
 #if defined(__AVX512BW__)
     if constexpr (kBits == 16) return Ints(_mm512_cvtepu16_epi32(load<__m256i>(source)));

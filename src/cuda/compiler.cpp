@@ -36,7 +36,8 @@ struct Nvrtc {
   void preload_builtins() const {
     Dl_info info{};
     dladdr(version.address(), &info);
-    const auto path = std::filesystem::path(info.dli_fname).replace_filename("libnvrtc-builtins.so." + compiler_version());
+    const auto path =
+        std::filesystem::path(info.dli_fname).replace_filename("libnvrtc-builtins.so." + compiler_version());
     dlopen(path.c_str(), RTLD_NOW);
   }
 

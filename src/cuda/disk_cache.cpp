@@ -54,7 +54,7 @@ void DiskCache::store(std::string_view identity, std::string_view cubin) const {
   const std::filesystem::path path = path_of(identity);
   std::random_device random;
   std::filesystem::path draft = path;
-  draft += "." + std::to_string(std::uniform_int_distribution<std::uint64_t>()(random)) + ".draft";
+  draft.replace_extension(std::to_string(std::uniform_int_distribution<std::uint64_t>()(random)) + ".draft");
 
   std::ofstream file(draft, std::ios::binary);
   file << identity << '\n' << checksum(cubin) << '\n' << cubin;

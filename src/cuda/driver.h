@@ -48,6 +48,7 @@ struct Driver {
   Symbol<Handle*> pop_context{library, "cuCtxPopCurrent_v2"};
   Symbol<Handle*, const void*> load_module{library, "cuModuleLoadData"};
   Symbol<Handle*, Handle, const char*> module_function{library, "cuModuleGetFunction"};
+  Symbol<int*, Handle, int, std::size_t> occupancy{library, "cuOccupancyMaxActiveBlocksPerMultiprocessor"};
   Symbol<const LaunchConfig*, Handle, void**, void**> launch{library, "cuLaunchKernelEx"};
   Symbol<void*, unsigned, std::size_t, Handle> fill_words{library, "cuMemsetD32Async"};
 };

@@ -26,6 +26,7 @@ Gpu& Gpu::get(int index) {
 }
 
 Gpu::Gpu(int index) {
+  constexpr int kMultiprocessorsAttribute = 16;
   constexpr int kMajorAttribute = 75;
   constexpr int kMinorAttribute = 76;
   const Driver& driver = Driver::get();
@@ -35,23 +36,25 @@ Gpu::Gpu(int index) {
   driver.call(driver.device, &device, index);
   driver.call(driver.attribute, &major, kMajorAttribute, device);
   driver.call(driver.attribute, &minor, kMinorAttribute, device);
-  if (major < 8) fail<DeviceError>("cuda:", index, " must have compute capability 8.0 or later, got ", major, ".", minor);
+  if (major < 8)
+    fail<DeviceError>("cuda:", index, " must have compute capability 8.0 or later, got ", major, ".", minor);
   architecture_ = major * 10 + minor;
+  driver.call(driver.attribute, &multiprocessors_, kMultiprocessorsAttribute, device);
   driver.call(driver.retain_primary_context, &context_, device);
 }
 
-Handle Gpu::kernel(const RowConfig& config) {
+Kernel Gpu::kernel(const RowConfig& config) {
   {
     const std::shared_lock lock(mutex_);
     if (const auto found = kernels_.find(config); found != kernels_.end()) return found->second;
   }
   // Unlocked, so that warm calls never wait for a compilation. Threads that race each load a copy.
-  Handle function = load(config);
+  const Kernel loaded = load(config);
   const std::scoped_lock lock(mutex_);
-  return kernels_.try_emplace(config, function).first->second;
+  return kernels_.try_emplace(config, loaded).first->second;
 }
 
-Handle Gpu::load(const RowConfig& config) const {
+Kernel Gpu::load(const RowConfig& config) const {
   const Compilation compilation(config, architecture_);
   const std::string identity = compilation.identity();
   const DiskCache cache = DiskCache::from_environment();
@@ -69,7 +72,9 @@ Handle Gpu::load(const RowConfig& config) const {
   } catch (const DeviceError& error) {
     fail<DeviceError>(error.what(), " on a kernel from NVRTC ", compiler_version(), " for sm_", architecture_);
   }
-  return function;
+  int resident = 0;
+  driver.call(driver.occupancy, &resident, function, config.geometry.threads(), 0U);
+  return {function, {static_cast<u32>(multiprocessors_), static_cast<u32>(resident * multiprocessors_)}};
 }
 
 }  // namespace preamp::cuda

@@ -1,16 +1,20 @@
 // One GPU, and the kernels that have been loaded onto it.
 #pragma once
 
-#include <cstring>
 #include <mutex>
 #include <shared_mutex>
 #include <string_view>
 #include <unordered_map>
 
-#include "kernels/row_config.h"
 #include "src/cuda/driver.h"
+#include "src/plan/geometry.h"
 
 namespace preamp::cuda {
+
+struct Kernel {
+  Handle function;
+  plan::Capacity capacity;
+};
 
 class Gpu {
  public:
@@ -21,7 +25,7 @@ class Gpu {
   [[nodiscard]] bool has_dependent_launch() const { return architecture_ >= 90; }
 
   /// From memory, else the disk cache, else the compiler. The context must be current.
-  Handle kernel(const RowConfig& config);
+  Kernel kernel(const RowConfig& config);
 
  private:
   struct ByBytes {
@@ -32,12 +36,13 @@ class Gpu {
   };
 
   explicit Gpu(int index);
-  [[nodiscard]] Handle load(const RowConfig& config) const;
+  [[nodiscard]] Kernel load(const RowConfig& config) const;
 
   Handle context_ = nullptr;
   int architecture_ = 0;
+  int multiprocessors_ = 0;
   std::shared_mutex mutex_;
-  std::unordered_map<RowConfig, Handle, ByBytes, ByBytes> kernels_;
+  std::unordered_map<RowConfig, Kernel, ByBytes, ByBytes> kernels_;
 };
 
 }  // namespace preamp::cuda

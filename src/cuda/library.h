@@ -13,7 +13,8 @@ class Symbol {
  public:
   Symbol(void* library, const char* name)
       : name_(name), function_(reinterpret_cast<int (*)(Arguments...)>(dlsym(library, name))) {
-    if (function_ == nullptr) fail<DeviceError>("the installed CUDA is too old: it lacks ", name, "; preamp needs 12.0");
+    if (function_ == nullptr)
+      fail<DeviceError>("the installed CUDA is too old: it lacks ", name, "; preamp needs 12.0");
   }
 
   [[nodiscard]] const char* name() const { return name_; }

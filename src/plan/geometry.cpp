@@ -3,37 +3,78 @@
 #include <algorithm>
 #include <bit>
 #include <cstdint>
-#include <cstdio>
-#include <cstdlib>
+
+#include "src/plan/message.h"
 
 namespace preamp::plan {
 namespace {
 
 constexpr int kWidestAccess = 16;
-constexpr int kSmallestBlock = 128;
-constexpr int kLargestBlock = 512;
 
-/// Up to about one row for each multiprocessor, the time is one row's latency, which more threads shorten.
-constexpr i64 kFewRows = 256;
+// Up to these sizes the time is a row's latency, not bandwidth.
+constexpr i64 kFewRows = 64;
+constexpr i64 kFewElements = i64{1} << 19;
+constexpr int kMostParts = 4;
+
+/// Enough to cover the memory's latency. Three times as much is evicted before it is read.
+constexpr int kPrefetchBytes = 5 << 20;
+
+/// Blocks that take this many rows each still come in enough waves to even out the multiprocessors.
+constexpr u32 kRowsPerPersistentBlock = 8;
 
 int power_of_two_above(int value) { return static_cast<int>(std::bit_ceil(static_cast<unsigned>(value))); }
 
-Geometry choose_geometry(const Stages& stages, i64 rows) {
+/// The tiles of a row that is summed depend on its width alone, since they fix the order of the sum.
+Geometry cut_into_tiles(const Stages& stages, int most_chunks) {
   const int chunks = std::max(ceil_div(stages.width, kChunk), 1);
-  const bool whole_row = stages.norm != NormKind::none ||
-                         (stages.task == Task::transform && scales_rows(stages.quantizer.format));
   // Blocks of a rotation or a scale lie across adjacent lanes, and a tensor-core product takes four.
   const int fewest_lanes = std::max({std::min(power_of_two_above(chunks), 8), stages.rotation / kChunk,
                                      stages.rotation >= 16 ? 4 : 1, block_length(stages.quantizer.format) / kChunk});
-  const int most_chunks = rows <= kFewRows ? 2 : 6;
-
   Geometry geometry{};
-  geometry.lanes = std::clamp(power_of_two_above(ceil_div(chunks, most_chunks)), fewest_lanes,
-                              whole_row ? kLargestBlock : kSmallestBlock);
-  geometry.segments = whole_row ? 1 : ceil_div(chunks, geometry.lanes * most_chunks);
-  if (const char* tune = std::getenv("PREAMP_TUNE")) std::sscanf(tune, "%d %d %d", &geometry.lanes, &geometry.segments, &geometry.tune);
-  geometry.chunks = ceil_div(chunks, geometry.lanes * geometry.segments);
-  geometry.rows_per_block = geometry.lanes <= kWarp ? kSmallestBlock / geometry.lanes : 1;
+  geometry.lanes = std::clamp(power_of_two_above(ceil_div(chunks, most_chunks)), fewest_lanes, kWarp);
+  geometry.tiles = ceil_div(chunks, geometry.lanes * most_chunks);
+  geometry.chunks = ceil_div(chunks, geometry.lanes * geometry.tiles);
+  return geometry;
+}
+
+/// Rows are prefetched in one piece, by an instruction that needs 16-byte alignment.
+bool can_prefetch(const RowConfig& config) {
+  const auto dense = [&](Slot slot) {
+    return config.stages.type[slot] == DType::none || config.access[slot].bytes == kWidestAccess;
+  };
+  return config.stages.outer_axes == 0 && dense(kInput) && dense(kSecond);
+}
+
+/// For passes in which a tile needs nothing from the rest of its row.
+Geometry free_tiles(const Stages& stages, i64 rows) {
+  if (rows * stages.width <= kFewElements) return cut_into_tiles(stages, 1);
+  // Four chunks share the fixed cost of a thread; with little to compute, two keep more loads in flight.
+  const bool heavy = stages.rotation != 0 || stages.quantizer.element == DType::float4_e2m1x2;
+  return cut_into_tiles(stages, heavy || stages.task == Task::dequantize ? 4 : 2);
+}
+
+Geometry whole_rows(const RowConfig& config, const RowPass& pass) {
+  const Stages& stages = config.stages;
+  Geometry geometry = cut_into_tiles(stages, stages.width <= 8192 ? 4 : 8);
+  geometry.row_block = static_cast<int>(geometry.tiles > 1);
+  const auto bytes_of = [&](Slot slot) { return stages.type[slot] == DType::none ? 0 : item_bytes(stages.type[slot]); };
+  const bool few = pass.arguments.rows <= kFewRows;
+  const bool normalizes = stages.norm != NormKind::none;
+  geometry.early_affine =
+      static_cast<int>(normalizes && geometry.chunks <= 4 && bytes_of(kWeight) + bytes_of(kBias) <= 4);
+  if (geometry.row_block == 0) return geometry;
+  if (few) {
+    geometry.splits_rows = static_cast<int>(kMostParts > 1 && stages.task == Task::transform && !pass.in_place &&
+                                            !scales_rows(stages.quantizer.format));
+    geometry.weights_first = geometry.splits_rows;
+    return geometry;
+  }
+  geometry.prefetches = static_cast<int>(can_prefetch(config));
+  // Where instructions, not memory, set the time. Only these have the registers to keep their weights.
+  geometry.persistent =
+      static_cast<int>(stages.rotation != 0 && stages.norm == NormKind::rms && geometry.early_affine != 0 &&
+                       geometry.prefetches != 0 && bytes_of(kInput) == 2 && item_bytes(stages.result) == 2 &&
+                       bytes_of(kSecond) + bytes_of(kBias) == 0 && stages.quantizer.format != FormatKind::nvfp4);
   return geometry;
 }
 
@@ -42,8 +83,8 @@ Access choose_access(const RowPass& pass, Slot slot) {
   const int item = item_bytes(type);
   if (pass.arguments.column_stride[slot] != item) return {item, 1};
   const int chunk_bytes = kChunk / elements_per_item(type) * item;
-  std::uint64_t offsets = reinterpret_cast<std::uintptr_t>(pass.arguments.operand[slot].data);
-  offsets |= pass.arguments.operand[slot].row_stride | pass.stages.width / elements_per_item(type) * item;
+  auto offsets = reinterpret_cast<std::uintptr_t>(pass.arguments.operand[slot].data);
+  offsets |= pass.arguments.operand[slot].row_stride | i64{pass.stages.width} / elements_per_item(type) * item;
   for (int axis = 0; axis < pass.stages.outer_axes; ++axis) offsets |= pass.arguments.outer_stride[slot][axis];
   return {1 << std::countr_zero(offsets | kWidestAccess | chunk_bytes), 0};
 }
@@ -51,25 +92,53 @@ Access choose_access(const RowPass& pass, Slot slot) {
 }  // namespace
 
 RowConfig configure(const RowPass& pass) {
-  RowConfig config{pass.stages, choose_geometry(pass.stages, pass.arguments.rows), {}, 4};
+  const Stages& stages = pass.stages;
+  RowConfig config{stages, {}, {}, reinterpret_cast<std::uintptr_t>(pass.arguments.scales) % 4 == 0 ? 4 : 1};
   for (int slot = 0; slot < kSlots; ++slot) {
-    if (pass.stages.type[slot] != DType::none) config.access[slot] = choose_access(pass, static_cast<Slot>(slot));
+    if (stages.type[slot] != DType::none) config.access[slot] = choose_access(pass, static_cast<Slot>(slot));
   }
-  if (reinterpret_cast<std::uintptr_t>(pass.arguments.scales) % 4 != 0) config.padding_bytes = 1;
+  const bool whole_row =
+      stages.norm != NormKind::none || (stages.task == Task::transform && scales_rows(stages.quantizer.format));
+  Geometry& geometry = config.geometry;
+  geometry = whole_row ? whole_rows(config, pass) : free_tiles(stages, pass.arguments.rows);
+  geometry.quad_major = static_cast<int>(stages.rotation >= 64 && geometry.lanes == kWarp && geometry.chunks == 4);
   return config;
 }
 
-i64 grid_size(const RowConfig& config, i64 rows) {
+Grid grid_of(const RowConfig& config, i64 rows) {
+  const Geometry& geometry = config.geometry;
   const Quantizer quantizer = config.stages.quantizer;
   i64 trailer = 0;
-  if (config.stages.task == Task::transform) {
+  if (has_trailer(config.stages)) {
     if (padded_rows(quantizer.layout, rows) != rows) {
       const i64 stores = padded_rows(quantizer.layout, 1) * padding_stores_per_row(config);
-      trailer = ceil_div(stores, i64{kPaddingStoresPerThread} * config.geometry.threads());
+      trailer = ceil_div(stores, i64{kPaddingStoresPerThread} * geometry.threads());
     }
     if (has_tensor_scale(quantizer.format)) trailer = std::max<i64>(trailer, 1);
   }
-  return config.geometry.blocks_for(rows) + trailer;
+  const i64 row_blocks = ceil_div<i64>(rows * geometry.tiles, geometry.threads() / geometry.lanes);
+  // Kernels count the tiles of a row in 32 bits. Outputs of that many would take terabytes.
+  if (row_blocks >= i64{1} << 29) fail("x must have fewer rows for one launch, got ", rows);
+  return {static_cast<u32>(row_blocks), static_cast<u32>(row_blocks + trailer)};
+}
+
+Spread spread_of(const RowConfig& config, Grid grid, Capacity capacity) {
+  const Geometry& geometry = config.geometry;
+  Spread spread{grid.blocks, 1, 0};
+  if (geometry.persistent != 0) {
+    const u32 waves = std::max(grid.blocks / capacity.resident_blocks / kRowsPerPersistentBlock, 1U);
+    spread.blocks = std::min(grid.blocks, waves * capacity.resident_blocks);
+  }
+  if (geometry.splits_rows != 0) {
+    const u32 spare = capacity.multiprocessors / std::max(grid.row_blocks, 1U);
+    spread.parts = std::clamp<u32>(spare, 1, std::min(geometry.tiles, kMostParts));
+  }
+  if (geometry.prefetches != 0) {
+    const DType second = config.stages.type[kSecond];
+    const int column_bytes = item_bytes(config.stages.type[kInput]) + (second == DType::none ? 0 : item_bytes(second));
+    spread.rows_ahead = kPrefetchBytes / (config.stages.width * column_bytes);
+  }
+  return spread;
 }
 
 }  // namespace preamp::plan

@@ -7,7 +7,25 @@ namespace preamp::plan {
 
 RowConfig configure(const RowPass& pass);
 
-/// Blocks to launch: those of the rows, then the trailer. May be 0.
-i64 grid_size(const RowConfig& config, i64 rows);
+struct Grid {
+  u32 row_blocks;
+  u32 blocks;  // those of the rows, then the trailer; may be 0
+};
+
+Grid grid_of(const RowConfig& config, i64 rows);
+
+struct Capacity {
+  u32 multiprocessors;
+  u32 resident_blocks;  // of this kernel, on the whole GPU
+};
+
+/// How a grid is launched on a particular GPU.
+struct Spread {
+  u32 blocks;
+  u32 parts;  // of each row
+  int rows_ahead;
+};
+
+Spread spread_of(const RowConfig& config, Grid grid, Capacity capacity);
 
 }  // namespace preamp::plan

@@ -15,27 +15,29 @@ template <class Enum>
 constexpr auto kNames = nullptr;
 template <>
 constexpr auto kNames<DType> = std::array{""sv,
-                                      "float32"sv,
-                                      "float16"sv,
-                                      "bfloat16"sv,
-                                      "float8_e4m3fn"sv,
-                                      "float8_e5m2"sv,
-                                      "float8_e8m0fnu"sv,
-                                      "float4_e2m1fn_x2"sv,
-                                      "int8"sv};
+                                          "float32"sv,
+                                          "float16"sv,
+                                          "bfloat16"sv,
+                                          "float8_e4m3fn"sv,
+                                          "float8_e5m2"sv,
+                                          "float8_e8m0fnu"sv,
+                                          "float4_e2m1fn_x2"sv,
+                                          "int8"sv};
 template <>
 constexpr auto kNames<NormKind> = std::array{""sv, "rms_norm"sv, "layer_norm"sv};
 template <>
 constexpr auto kNames<Activation> = std::array{""sv, "silu"sv, "gelu"sv, "gelu_tanh"sv};
 template <>
-constexpr auto kNames<FormatKind> = std::array{""sv,         "fp8_tensor"sv, "fp8_row"sv, "fp8_1x128"sv,
-                                           "int8_row"sv, "mxfp8"sv,      "mxfp4"sv,   "nvfp4"sv};
+constexpr auto kNames<FormatKind> =
+    std::array{""sv, "fp8_tensor"sv, "fp8_row"sv, "fp8_1x128"sv, "int8_row"sv, "mxfp8"sv, "mxfp4"sv, "nvfp4"sv};
 template <>
 constexpr auto kNames<ScaleLayout> = std::array{"gemm"sv, "linear"sv, "column_major"sv, "swizzled_128x4"sv};
 template <>
 constexpr auto kNames<ScaleRounding> = std::array{""sv, "ceil"sv, "floor"sv};
 template <>
 constexpr auto kNames<DependentLaunch> = std::array{"off"sv, "wait"sv, "release"sv};
+template <>
+constexpr auto kNames<DeviceKind> = std::array{"cpu"sv, "cuda"sv};
 
 }  // namespace
 
@@ -68,6 +70,7 @@ PREAMP_NAMED(FormatKind);
 PREAMP_NAMED(ScaleLayout);
 PREAMP_NAMED(ScaleRounding);
 PREAMP_NAMED(DependentLaunch);
+PREAMP_NAMED(DeviceKind);
 
 std::ostream& operator<<(std::ostream& stream, const Dims& dims) {
   stream << '[';
@@ -76,7 +79,7 @@ std::ostream& operator<<(std::ostream& stream, const Dims& dims) {
 }
 
 std::ostream& operator<<(std::ostream& stream, Device device) {
-  return device.kind == DeviceKind::cpu ? stream << "cpu" : stream << "cuda:" << device.index;
+  return device.kind == DeviceKind::cpu ? stream << device.kind : stream << device.kind << ':' << device.index;
 }
 
 }  // namespace preamp

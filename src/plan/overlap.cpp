@@ -80,7 +80,7 @@ bool interleaved(const TensorView& a, const TensorView& b) {
 
 }  // namespace
 
-void check_placement(std::span<const NamedView> views, Device device) {
+bool check_placement(std::span<const NamedView> views, Device device) {
   struct Placed {
     const NamedView* named;
     Extent extent;
@@ -93,21 +93,28 @@ void check_placement(std::span<const NamedView> views, Device device) {
     const Extent extent = extent_of(*named.view);
     if (extent.begin != extent.end) placed.at(count++) = {&named, extent};
   }
+  bool in_place = false;
   for (const Placed& output : std::span(placed.data(), count)) {
     if (output.named->role != Role::output) continue;
     const TensorView& written = *output.named->view;
     if (overlaps_itself(written)) {
-      fail(output.named->name, " must not overlap itself, got shape ", written.shape, " with strides ", written.strides);
+      fail(output.named->name, " must not overlap itself, got shape ", written.shape, " with strides ",
+           written.strides);
     }
     for (const Placed& other : std::span(placed.data(), count)) {
       if (&other == &output || other.extent.end <= output.extent.begin || output.extent.end <= other.extent.begin) {
         continue;
       }
       const bool reusable = other.named->role == Role::reusable_input;
-      if ((reusable && same_view(written, *other.named->view)) || interleaved(written, *other.named->view)) continue;
-      fail(output.named->name, " must not overlap ", other.named->name, reusable ? " unless it is the same view" : "");
+      if (reusable && same_view(written, *other.named->view)) {
+        in_place = true;
+      } else if (!interleaved(written, *other.named->view)) {
+        fail(output.named->name, " must not overlap ", other.named->name,
+             reusable ? " unless it is the same view" : "");
+      }
     }
   }
+  return in_place;
 }
 
 }  // namespace preamp::plan

@@ -21,6 +21,7 @@ struct NamedView {
 };
 
 /// Checks the memory of each view that is present, and that no output shares bytes with itself or another view.
-void check_placement(std::span<const NamedView> views, Device device);
+/// Returns whether an output reuses an input.
+bool check_placement(std::span<const NamedView> views, Device device);
 
 }  // namespace preamp::plan

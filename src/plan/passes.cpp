@@ -92,7 +92,8 @@ RowPass plan_transform(const Recipe& recipe, const Operands& operands, const Ten
       {"weight", &operands.weight, Role::input},
       {"bias", &operands.bias, Role::input},
       // Recording a scale onto itself changes nothing, so it may be the output's own.
-      {"scale", &operands.scale, operands.scale.data == tensor_scale_of(quantized) ? Role::reusable_input : Role::input},
+      {"scale", &operands.scale,
+       operands.scale.data == tensor_scale_of(quantized) ? Role::reusable_input : Role::input},
       {out_name, &operands.out, Role::output},
       {"residual_out", &operands.residual_out, Role::output},
       {"data", &quantized.data, Role::output},
@@ -100,12 +101,12 @@ RowPass plan_transform(const Recipe& recipe, const Operands& operands, const Ten
       {"global_scale", &quantized.global_scale, Role::output},
       {"workspace", &workspace, Role::output},
   };
-  check_placement(views, operands.x.device);
+  pass.in_place = check_placement(views, operands.x.device);
 
-  bind_slots(pass,
-             {&operands.x, &second, &operands.weight, &operands.bias, &quantized.data, &operands.out,
-              &operands.residual_out},
-             operands.x.shape);
+  bind_slots(
+      pass,
+      {&operands.x, &second, &operands.weight, &operands.bias, &quantized.data, &operands.out, &operands.residual_out},
+      operands.x.shape);
   RowArguments& arguments = pass.arguments;
   if (recipe.norm) arguments.eps = recipe.norm->eps;
   if (recipe.rotation) bind_rotation(arguments, *recipe.rotation, pass.stages.rotation);

@@ -48,7 +48,8 @@ DType affine_type(std::string_view name, const TensorView& view, const Dims& sha
   check_floating(name, view.dtype);
   const bool ranked = view.shape.rank() == 1 || view.shape.rank() == shape.rank();
   if (!ranked || view.shape.back() != shape.back() || row_count(view.shape) != 1) {
-    fail(name, " must have shape [", shape.back(), "], or that with leading ones up to the rank of x; got ", view.shape);
+    fail(name, " must have shape [", shape.back(), "], or that with leading ones up to the rank of x; got ",
+         view.shape);
   }
   return view.dtype;
 }

@@ -2,14 +2,23 @@
 
 import dataclasses
 
+import preamp
 import pytest
+import reference
 import torch
+from helpers import (
+    DTYPES,
+    FORMAT_NAMES,
+    FORMATS,
+    activations,
+    assert_quantizes,
+    assert_rounds_from,
+    assert_same_bits,
+    randn,
+    short,
+)
 from hypothesis import given
 from hypothesis import strategies as st
-
-import preamp
-import reference
-from helpers import DTYPES, FORMAT_NAMES, FORMATS, activations, assert_quantizes, assert_rounds_from, assert_same_bits, randn
 
 HEADS = ["none", "rms_norm", "add_rms_norm", "layer_norm", "add_layer_norm", "silu", "gelu"]
 
@@ -68,31 +77,44 @@ def test_chains_at_the_widths_of_models(device, name, head, rotate, rows, width)
 
 
 @pytest.mark.parametrize("head", HEADS)
+@pytest.mark.parametrize("dtype", DTYPES, ids=short)
 @given(data=st.data())
-def test_random_chains(device, head, data):
+def test_random_chains(device, head, dtype, data):
     rotate = data.draw(st.sampled_from([None, None, 2, 8, 16, 32, 64, 128, 256]))
     format = data.draw(st.sampled_from(FORMATS))
     unit = rotate or (2 if format.element == "e2m1" else 1)
     width = unit * data.draw(st.integers(1, 6000 // unit))
     takes_scale = format.name in ("fp8_tensor", "nvfp4") and format.scale_rounding is None
     scale = data.draw(st.sampled_from([None, 0.02])) if takes_scale else None
-    rows, dtype = data.draw(st.sampled_from([1, 2, 33, 130, 301])), data.draw(st.sampled_from(DTYPES))
+    rows = data.draw(st.sampled_from([1, 2, 33, 130, 301]))
     torch.manual_seed(width)
     check_chain(device, head, rotate, format, rows, width, dtype, scale)
 
 
 @pytest.mark.parametrize("head", ["rms_norm", "add_layer_norm"])
-@pytest.mark.parametrize("width", [48, 768, 2880, 8192])
-def test_a_rows_bits_depend_on_that_row_alone(device, head, width):
-    x, other = activations(2, 2049, width, device=device, dtype=torch.float32)
+@pytest.mark.parametrize(("width", "rotate"), [(48, 16), (768, 256), (2880, 16), (8192, 128)])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=short)
+def test_a_rows_bits_depend_on_that_row_alone(device, head, width, rotate, dtype):
+    x, other = activations(2, 2049, width, device=device, dtype=dtype)
     weight = randn(width, device=device)
-    options = {"rotate": 16, "quantize": "fp8_row", "unquantized": True}
+    options = {"rotate": rotate, "quantize": "fp8_row", "unquantized": True}
     alone, _ = run(head, x[5:6], other[5:6], weight, **options)
     x[6:] = torch.nan
-    for first, last in [(0, 32), (1, 256), (2, 600), (0, 2049)]:
+    for first, last in [(0, 32), (0, 60), (1, 256), (2, 600), (0, 2049)]:
         batch, _ = run(head, x[first:last], other[first:last], weight, **options)
         for part in ("unquantized", "data", "scales"):
             assert_same_bits(getattr(batch, part)[5 - first], getattr(alone, part)[0])
+
+
+@pytest.mark.parametrize(
+    ("width", "rotate", "name"), [(2880, 32, "mxfp4"), (4096, 128, "fp8_1x128"), (7168, 64, "mxfp8")]
+)
+def test_a_batch_of_many_rows_equals_its_pieces(device, width, rotate, name):
+    x, weight = activations(9001, width, device=device), randn(width, device=device)
+    x[::1000] *= 1e30
+    options = {"rotate": rotate, "quantize": name}
+    pieces = [preamp.rms_norm(piece, weight, **options).dequantize() for piece in x.split(50)]
+    assert_same_bits(preamp.rms_norm(x, weight, **options).dequantize(), torch.cat(pieces))
 
 
 def test_the_result_records_its_rotation(device):

@@ -1,11 +1,10 @@
 """Every element encoding, on every 16-bit input and at every rounding boundary of fp32."""
 
 import numpy as np
-import pytest
-import torch
-
 import preamp
+import pytest
 import reference
+import torch
 from helpers import FORMATS, assert_quantizes, assert_same_bits, short
 
 

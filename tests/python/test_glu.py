@@ -1,8 +1,7 @@
-import pytest
-import torch
-
 import preamp
+import pytest
 import reference
+import torch
 from helpers import DTYPES, assert_rounds_from, randn, short
 
 pytestmark = pytest.mark.parametrize("activation", ["silu", "gelu", "gelu_tanh"])
@@ -12,7 +11,9 @@ pytestmark = pytest.mark.parametrize("activation", ["silu", "gelu", "gelu_tanh"]
 @pytest.mark.parametrize("width", [3, 1027, 14336])
 def test_halves_of_one_buffer(device, activation, dtype, width):
     gate, up = (3 * randn(9, 2 * width, device=device, dtype=dtype)).chunk(2, -1)
-    assert_rounds_from(preamp.glu(gate, up, activation=activation), reference.glu(gate, up, activation), 0.25 * up.abs())
+    assert_rounds_from(
+        preamp.glu(gate, up, activation=activation), reference.glu(gate, up, activation), 0.25 * up.abs()
+    )
 
 
 def test_the_negative_tail_keeps_its_relative_accuracy(device, activation):

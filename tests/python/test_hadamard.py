@@ -1,11 +1,13 @@
-import pytest
-import torch
-
 import preamp
+import pytest
 import reference
+import torch
 from helpers import DTYPES, activations, assert_rounds_from, assert_same_bits, randn, short
 
-pytestmark = [pytest.mark.parametrize("dtype", DTYPES, ids=short), pytest.mark.parametrize("block", [2**n for n in range(9)])]
+pytestmark = [
+    pytest.mark.parametrize("dtype", DTYPES, ids=short),
+    pytest.mark.parametrize("block", [2**n for n in range(9)]),
+]
 
 
 def test_the_identity_gives_the_sylvester_matrix(device, dtype, block):

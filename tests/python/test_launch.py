@@ -2,10 +2,9 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import preamp
 import pytest
 import torch
-
-import preamp
 from helpers import activations, assert_same_bits, randn
 
 pytestmark = pytest.mark.gpu

@@ -1,9 +1,8 @@
 """Strides, alignment, outputs that the caller supplies, and empty and huge tensors."""
 
+import preamp
 import pytest
 import torch
-
-import preamp
 from helpers import DTYPES, FORMAT_NAMES, Guarded, activations, assert_quantizes, assert_same_bits, randn, short
 
 
@@ -21,7 +20,7 @@ def restride(tensor, strides, offset=0):
         ((8, 1024), (1028, 1)),
         ((40, 96), (1, 40)),
         ((4, 2, 128), (768, 128, 1)),
-        ((2, 3, 2, 3, 2, 3, 2, 32), tuple(64 * 4**n for n in (3, 0, 6, 2, 5, 1, 4)) + (2,)),
+        ((2, 3, 2, 3, 2, 3, 2, 32), (*(64 * 4**n for n in (3, 0, 6, 2, 5, 1, 4)), 2)),
     ],
     ids=short,
 )

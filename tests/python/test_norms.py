@@ -1,10 +1,9 @@
 import itertools
 
-import pytest
-import torch
-
 import preamp
+import pytest
 import reference
+import torch
 from helpers import DTYPES, activations, assert_rounds_from, assert_same_bits, randn, short
 
 

@@ -6,10 +6,9 @@ import shutil
 import subprocess
 import sys
 
+import preamp
 import pytest
 import torch
-
-import preamp
 from helpers import DTYPES, FORMAT_NAMES, randn
 
 
@@ -25,9 +24,11 @@ def exercise_kernels():
         x[1, 3] = torch.inf
         rotate = next(rotations)
         options = {"rotate": rotate if rotate and width % rotate == 0 else None, "quantize": name}
-        q, _ = next(norms)(x, x[-1].clone(), residual=residual, residual_out=residual, **options)
+        q, _ = next(norms)(x, x[-1].clone(), residual=residual, residual_out=residual if rows > 2 else None, **options)
         if rows < 200:
             preamp.glu(x, q.dequantize(), **options)
+    # Enough rows for blocks to loop.
+    preamp.rms_norm(x := randn(1500, 2880, device="cuda"), x[0], rotate=32, quantize="fp8_row")
     torch.cuda.synchronize()
 
 

@@ -1,0 +1,10 @@
+find_package(GTest REQUIRED)
+file(GLOB test_sources CONFIGURE_DEPENDS *_test.cpp)
+add_executable(preamp_tests ${test_sources})
+target_link_libraries(preamp_tests PRIVATE preamp GTest::gtest_main)
+target_compile_options(preamp_tests PRIVATE -O1)
+include(GoogleTest)
+gtest_discover_tests(preamp_tests NO_PRETTY_VALUES)
+
+add_executable(print_configs print_configs.cpp)
+target_link_libraries(print_configs PRIVATE preamp)

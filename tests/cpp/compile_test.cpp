@@ -1,0 +1,85 @@
+// Compiles a spread of kernels for every architecture, which needs NVRTC but no GPU.
+#include <gtest/gtest.h>
+
+#include "src/cuda/compiler.h"
+#include "src/plan/geometry.h"
+#include "tests/cpp/imaginary.h"
+
+namespace preamp {
+namespace {
+
+using support::ImaginaryCall;
+
+class Architecture : public testing::TestWithParam<int> {
+ protected:
+  static cuda::Compiled compile(const RowPass& pass) {
+    return cuda::Compilation(plan::configure(pass), GetParam()).run();
+  }
+
+  static void expect_in_registers(const RowPass& pass) {
+    const std::string log = compile(pass).log;
+    EXPECT_NE(log.find(" 0 bytes stack frame, 0 bytes spill stores"), std::string::npos) << log;
+    EXPECT_EQ(log.find("warning"), std::string::npos) << log;
+  }
+};
+
+TEST_P(Architecture, CommonWidthsSpillNothing) {
+  const auto rotated = [](int block, FormatKind kind) { return Recipe{{}, Norm{}, Rotation{block}, Format{kind}}; };
+  const std::pair<Recipe, bool> chains[] = {
+      {{.norm = Norm{NormKind::layer}}, true},
+      {{.norm = Norm{}, .format = Format{FormatKind::fp8_row}}, true},
+      {{.gate = Activation::silu, .format = Format{FormatKind::fp8_1x128}}, false},
+      {rotated(16, FormatKind::nvfp4), false},
+      {rotated(32, FormatKind::mxfp4), false},
+      {rotated(64, FormatKind::mxfp8), true},
+      {rotated(64, FormatKind::fp8_1x128), false},
+  };
+  for (int number = 0; const auto& [recipe, residual] : chains) {
+    ++number;
+    for (const Dims& shape : {Dims{16384, 2880}, {8, 4096}, {16384, 5120}, {16384, 7168}, {16384, 8192}, {8, 16384}}) {
+      SCOPED_TRACE(testing::Message() << "chain " << number << ", shape " << shape[0] << " by " << shape[1]);
+      expect_in_registers(ImaginaryCall(recipe, {DType::bfloat16, shape}, residual).pass());
+    }
+  }
+}
+
+TEST_P(Architecture, EveryFormatQuantizesAndDequantizes) {
+  const std::pair<Format, DType> formats[] = {
+      {{FormatKind::fp8_tensor, DType::float8_e5m2}, DType::float16},
+      {{FormatKind::fp8_row}, DType::float32},
+      {{FormatKind::fp8_1x128}, DType::float16},
+      {{FormatKind::int8_row}, DType::bfloat16},
+      {{.kind = FormatKind::mxfp8, .layout = ScaleLayout::linear}, DType::float32},
+      {{.kind = FormatKind::mxfp4, .scale_rounding = ScaleRounding::floor}, DType::bfloat16},
+      {{FormatKind::nvfp4}, DType::float16},
+  };
+  for (const auto& [format, dtype] : formats) {
+    SCOPED_TRACE(name_of(format.kind));
+    const ImaginaryCall call({Activation::gelu, {}, Rotation{2, {1, -1}}, format}, {dtype, {7, 1030}});
+    expect_in_registers(call.pass());
+    expect_in_registers(plan::plan_dequantize(format, call.operands.quantized, call.operands.x));
+    if (has_tensor_scale(format.kind)) expect_in_registers(plan::measuring_pass(call.pass()));
+  }
+}
+
+TEST_P(Architecture, TheWidestRowCompiles) {
+  const ImaginaryCall call({.norm = Norm{NormKind::layer}, .rotation = Rotation{256}}, {DType::float32, {9, kMaxWidth}},
+                           true);
+  EXPECT_TRUE(compile(call.pass()).cubin.starts_with("\177ELF"));
+}
+
+INSTANTIATE_TEST_SUITE_P(Sm, Architecture, testing::Values(80, 89, 90, 100, 120), testing::PrintToStringParamName());
+
+TEST(Compilation, IdentityTellsKernelsApart) {
+  const auto identity = [](std::int64_t width, int architecture) {
+    return cuda::Compilation(plan::configure(ImaginaryCall({}, {DType::float32, {1, width}}).pass()), architecture)
+        .identity();
+  };
+  EXPECT_EQ(identity(64, 90), identity(64, 90));
+  EXPECT_NE(identity(64, 90), identity(72, 90));
+  EXPECT_NE(identity(64, 90), identity(64, 100));
+  EXPECT_NE(identity(64, 90).find("nvrtc " + cuda::compiler_version()), std::string::npos);
+}
+
+}  // namespace
+}  // namespace preamp

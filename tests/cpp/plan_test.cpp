@@ -1,0 +1,117 @@
+// Planning, which needs no device and no memory.
+#include <gtest/gtest.h>
+
+#include <array>
+#include <bit>
+#include <random>
+#include <set>
+
+#include "src/plan/geometry.h"
+#include "src/plan/overlap.h"
+#include "tests/cpp/imaginary.h"
+
+namespace preamp {
+namespace {
+
+using support::ImaginaryCall;
+
+TEST(Plan, MergesAxesThatEveryOperandStepsThroughEvenly) {
+  ImaginaryCall call({.norm = Norm{}}, {DType::bfloat16, {5, 1, 4, 2, 128}});
+  EXPECT_EQ(call.pass().stages.outer_axes, 0);
+  call.operands.x.strides = {3072, 7, 768, 128, 1};
+  const RowPass pass = call.pass();
+  EXPECT_EQ(pass.stages.outer_axes, 1);
+  EXPECT_EQ(row_start(pass.arguments, 1, kInput, 39) - pass.arguments.operand[kInput].data,
+            2 * (4 * 3072 + 3 * 768 + 128));
+}
+
+TEST(Plan, AccessesAreAsWideAsAddressAndStrideAllow) {
+  ImaginaryCall call({.norm = Norm{}}, {DType::bfloat16, {8, 1024}});
+  const auto input_bytes = [&] { return plan::configure(call.pass()).access[kInput].bytes; };
+  EXPECT_EQ(input_bytes(), 16);
+  call.operands.x.strides[0] = 1028;
+  EXPECT_EQ(input_bytes(), 8);
+  call.operands.x.data = static_cast<char*>(call.operands.x.data) + 2;
+  EXPECT_EQ(input_bytes(), 2);
+  EXPECT_EQ(plan::configure(call.pass()).access[kResult].bytes, 16);
+}
+
+TEST(Plan, SweepingRowsNeedsTwoKernels) {
+  for (const Recipe& recipe :
+       {Recipe{.norm = Norm{}, .rotation = Rotation{32}}, Recipe{.format = Format{FormatKind::mxfp8}}}) {
+    std::set<std::array<int, sizeof(RowConfig) / sizeof(int)>> kernels;
+    for (std::int64_t rows = 1; rows <= 4096; ++rows) {
+      const RowConfig config = plan::configure(ImaginaryCall(recipe, {DType::bfloat16, {rows, 4096}}).pass());
+      kernels.insert(std::bit_cast<decltype(kernels)::key_type>(config));
+    }
+    EXPECT_EQ(kernels.size(), 2U);
+  }
+}
+
+TEST(Plan, TilesCoverEveryWidthAndOnlyTheWidthOrdersASum) {
+  for (std::int64_t width = 1; width <= kMaxWidth; ++width) {
+    const Geometry plain =
+        plan::configure(ImaginaryCall({.norm = Norm{}}, {DType::float32, {1, width}}).pass()).geometry;
+    const Recipe chain{.norm = Norm{},
+                       .rotation = Rotation{std::min(width & -width, kMaxRotation)},
+                       .format = Format{FormatKind::fp8_1x128}};
+    const Geometry fused = plan::configure(ImaginaryCall(chain, {DType::bfloat16, {9999, width}}).pass()).geometry;
+    for (const Geometry& geometry : {plain, fused}) {
+      ASSERT_GE(geometry.tiles * geometry.span(), width);
+      ASSERT_LT((geometry.tiles - 1) * geometry.span(), width);
+      ASSERT_LE(geometry.threads(), 512);
+    }
+    ASSERT_EQ(plain.tiles, fused.tiles);
+    ASSERT_TRUE(plain.tiles == 1 || plain.span() == fused.span());
+  }
+}
+
+TEST(Plan, RefusesSizesBeforeNarrowingThem) {
+  const Plan plan({.norm = Norm{}});
+  const auto outputs = [&](const Dims& shape) { return plan.outputs({.x = {{DType::bfloat16, shape}}}); };
+  EXPECT_THROW(outputs({1, (std::int64_t{1} << 32) + 64}), ValueError);
+  EXPECT_THROW(outputs({std::int64_t{1} << 62, 64}), ValueError);
+  EXPECT_THROW(outputs({-1, 64}), ValueError);
+  const RowPass pass = ImaginaryCall({.norm = Norm{}}, {DType::bfloat16, {std::int64_t{1} << 33, 4096}}).pass();
+  EXPECT_THROW(plan::grid_of(plan::configure(pass), pass.arguments.rows), ValueError);
+}
+
+TEST(Plan, AMeasuredScaleNeedsItsWorkspace) {
+  const Recipe recipe = Plan({.format = Format{FormatKind::nvfp4}}).recipe();
+  const ImaginaryCall call(recipe, {DType::bfloat16, {4, 64}});
+  EXPECT_EQ(Plan(recipe).outputs(call.operands).workspace.bytes(), 4);
+  EXPECT_THROW(plan::plan_transform(recipe, call.operands, {}), ValueError);
+}
+
+TEST(Overlap, AcceptsOnlyViewsThatShareNoByte) {
+  std::mt19937 generator(0);
+  const auto draw = [&](int low, int high) {
+    return std::uniform_int_distribution<std::int64_t>(low, high)(generator);
+  };
+  std::array<char, 512> buffer{};
+  int accepted = 0;
+  for (int trial = 0; trial < 20000; ++trial) {
+    std::array<TensorView, 2> views;
+    std::array<std::multiset<std::int64_t>, 2> bytes;
+    for (std::size_t v = 0; v < 2; ++v) {
+      const std::int64_t start = draw(200, 230);
+      views[v] = {{DType::int8, {draw(1, 4), draw(1, 4)}}, buffer.data() + start, {4 * draw(-6, 6), draw(-3, 3)}};
+      for (std::int64_t i = 0; i < views[v].shape.product(); ++i) {
+        const std::int64_t columns = views[v].shape[1];
+        bytes[v].insert(start + i / columns * views[v].strides[0] + i % columns * views[v].strides[1]);
+      }
+    }
+    try {
+      const plan::NamedView named[] = {{"x", views.data(), plan::Role::input}, {"out", &views[1], plan::Role::output}};
+      plan::check_placement(named, {});
+    } catch (const ValueError&) {
+      continue;
+    }
+    ++accepted;
+    for (const std::int64_t byte : bytes[1]) ASSERT_EQ(bytes[0].count(byte) + bytes[1].count(byte), 1U) << trial;
+  }
+  EXPECT_GT(accepted, 5000);
+}
+
+}  // namespace
+}  // namespace preamp

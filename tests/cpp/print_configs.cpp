@@ -1,0 +1,24 @@
+// Prints the compiler options of kernels that between them use every stage, for clang-tidy to instantiate.
+#include <cstdio>
+
+#include "src/cuda/compiler.h"
+#include "src/plan/geometry.h"
+#include "tests/cpp/imaginary.h"
+
+int main() try {
+  using namespace preamp;
+  const Format row{FormatKind::int8_row};
+  const support::ImaginaryCall calls[] = {
+      {{Activation::gelu, Norm{NormKind::layer}, Rotation{128, std::vector(128, 1)}, row}, {DType::float32, {8, 2816}}},
+      {{{}, Norm{}, Rotation{16}, Format{FormatKind::nvfp4}}, {DType::bfloat16, {4096, 4096}}},
+      {{{}, Norm{}, Rotation{32}, Format{FormatKind::mxfp4}}, {DType::bfloat16, {8, 4096}}, true},
+  };
+  const auto print = [](const RowPass& pass) {
+    std::puts(cuda::Compilation(plan::configure(pass), 90).identity().c_str());
+  };
+  for (const auto& call : calls) print(call.pass());
+  print(plan::plan_dequantize(row, calls[0].operands.quantized, calls[0].operands.x));
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
+}
