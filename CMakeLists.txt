@@ -21,7 +21,8 @@ if(PREAMP_DEVELOP)
 endif()
 include_directories(. include)
 
-file(GLOB device_sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} kernels/* numerics/* include/preamp/enums.h)
+file(GLOB device_sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} kernels/*.h kernels/*.cu numerics/*.h
+     include/preamp/enums.h)
 add_custom_command(
   OUTPUT embedded_sources.cpp
   COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} "-DSOURCES=${device_sources}" -DOUTPUT=embedded_sources.cpp

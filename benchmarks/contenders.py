@@ -84,7 +84,7 @@ def with_flashinfer(case: Case, inputs: Inputs) -> Call | None:
         return lambda: quantize_groups(x)
     if name == "silu, fp8_1x128" and case.width % 256 == 0:
         return lambda: quantize_groups(flashinfer.silu_and_mul(x))
-    if name == "nvfp4":
+    if name == "nvfp4" and torch.cuda.get_device_capability() >= (10, 0):
         multiplier = scale.reciprocal()
         return lambda: flashinfer.fp4_quantize(x, multiplier)
     return None
@@ -130,7 +130,7 @@ def _cudnn_graph(case: Case) -> tuple[Any, Any, dict[str, Any]]:
     if chain.head == "rms_norm":
         y = graph.rmsnorm(norm_forward_phase=phase, input=x, scale=weight, epsilon=eps)[0]
     else:
-        y = graph.layernorm(phase, x, weight, node("bias", 1, case.width), eps)[0]
+        y = graph.layernorm(norm_forward_phase=phase, input=x, scale=weight, bias=node("bias", 1, case.width), epsilon=eps)[0]
     if chain.format:
         y = graph.mul(y, node("scale", 1, 1, types.FLOAT))
     nodes["y"] = y.set_output(True).set_data_type(types.FP8_E4M3 if chain.format else types.BFLOAT16)

@@ -60,7 +60,6 @@ struct Place {
   i64 row;
   bool live = true;  // if not, the thread repeats work that is another's, and stores nothing
   u32 lane = thread_index() % kGeometry.lanes;
-  u32 tile_column;
   u32 first_column;
   u32 phase;  // alternates as a block loops, so that one row's shared memory is not the next one's
 
@@ -81,8 +80,7 @@ struct Place {
       live = row < rows;
       row = live ? row : rows - 1;
     }
-    tile_column = tile * kGeometry.span();
-    first_column = tile_column + (kGeometry.quad_major != 0 ? lane / 4 * 16 + lane % 4 : lane) * kChunk;
+    first_column = tile * kGeometry.span() + (kGeometry.quad_major != 0 ? lane / 4 * 16 + lane % 4 : lane) * kChunk;
   }
 
   [[nodiscard]] PREAMP_INLINE u32 column(u32 k) const { return first_column + k * kGeometry.step(); }

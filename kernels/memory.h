@@ -48,10 +48,7 @@ PREAMP_INLINE auto load(const RowArguments& arguments, const Place<kConfig>& pla
   Fragment<kConfig.stages.type[kSlot], kConfig.geometry.chunks> fragment{};
   if constexpr (kConfig.stages.type[kSlot] != DType::none) {
     for_each_piece<kSlot>(arguments, place, [&](const PieceOf<kSlot, kConfig>& source, int k, int byte) {
-      PieceOf<kSlot, kConfig> piece;
-      if constexpr (sizeof(piece) == 16 && kConfig.geometry.weights_first != 0) {
-        asm volatile("ld.relaxed.cta.global.v4.u32 {%0,%1,%2,%3}, [%4];" : "=r"(piece.word[0]), "=r"(piece.word[1]), "=r"(piece.word[2]), "=r"(piece.word[3]) : "l"(&source) : "memory");
-      } else piece = source;
+      const auto piece = source;
       PREAMP_UNROLL for (u32 w = 0; w < ceil_div<u32>(sizeof(piece), 4); ++w) {
         fragment.chunk[k].word[byte / 4 + w] |= u32{piece.word[w]} << byte % 4 * 8;
       }
@@ -77,21 +74,14 @@ PREAMP_INLINE void store(const RowArguments& arguments, const Place<kConfig>& pl
   }
 }
 
-/// Starts this tile of a later row on its way, so that its load waits only for the L2 cache.
+/// Starts a later row on its way, so that its block waits only for the L2 cache.
 template <Slot kSlot, RowConfig kConfig>
-PREAMP_INLINE void prefetch_tile(const RowArguments& arguments, const Place<kConfig>& place) {
+PREAMP_INLINE void prefetch_ahead(const RowArguments& arguments, const Place<kConfig>& place) {
   constexpr DType kType = kConfig.stages.type[kSlot];
   if constexpr (kType != DType::none && kConfig.geometry.prefetches != 0) {
     const i64 row = place.row + arguments.rows_ahead;
-    constexpr bool kWhole = kConfig.geometry.row_block != 0;
-    if constexpr (!kWhole) {
-      const u32 column = place.tile_column + place.lane * kConfig.geometry.chunks * kChunk;
-      if (row < arguments.rows && (Place<kConfig>::holds_everywhere(kConfig.geometry.chunks - 1) || column < kConfig.stages.width))
-        asm volatile("prefetch.global.L2 [%0];" :: "l"(row_start(arguments, 0, kSlot, row) + column * item_bytes(kType)));
-    } else if ((kWhole ? thread_index() : place.lane) == 0 && row < arguments.rows) {
-      const u32 first = kWhole ? 0 : place.tile_column;
-      const u32 columns = kWhole ? kConfig.stages.width : at_most(kConfig.stages.width - first, u32{kConfig.geometry.span()});
-      prefetch(row_start(arguments, 0, kSlot, row) + first * item_bytes(kType), columns * item_bytes(kType));
+    if (thread_index() == 0 && row < arguments.rows) {
+      prefetch(row_start(arguments, 0, kSlot, row), kConfig.stages.width * item_bytes(kType));
     }
   }
 }

@@ -15,8 +15,8 @@ struct Inputs {
 
   PREAMP_INLINE static Inputs load(const RowArguments& arguments, const Place<kConfig>& place) {
     const Inputs inputs{device::load<kInput>(arguments, place), device::load<kSecond>(arguments, place)};
-    prefetch_tile<kInput>(arguments, place);
-    prefetch_tile<kSecond>(arguments, place);
+    prefetch_ahead<kInput>(arguments, place);
+    prefetch_ahead<kSecond>(arguments, place);
     return inputs;
   }
 };
@@ -44,11 +44,9 @@ template <RowConfig kConfig>
 PREAMP_INLINE void transform_rows(const RowArguments& arguments, u32& block, float tensor_value) {
   constexpr Geometry kGeometry = kConfig.geometry;
   Place<kConfig> place(arguments.rows, block, 0);
-  Inputs<kConfig> inputs;
-  if constexpr (kGeometry.weights_first == 0) inputs = Inputs<kConfig>::load(arguments, place);
+  auto inputs = Inputs<kConfig>::load(arguments, place);
   const bool early = kGeometry.early_affine != 0 && (kGeometry.splits_rows == 0 || place.live);
   const auto affine = early ? Affine<kConfig>::load(arguments, place) : Affine<kConfig>{};
-  if constexpr (kGeometry.weights_first != 0) inputs = Inputs<kConfig>::load(arguments, place);
   const float multiplier = tensor_scale(kConfig.stages, tensor_value).multiplier;
   if constexpr (kGeometry.persistent == 0) {
     run_stages(arguments, place, inputs, affine, multiplier);

@@ -1,22 +1,22 @@
-"""Turns a call's options into a plan of the C++ library, once."""
+"""What a call needs that follows from its options and its inputs' shape, worked out once."""
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from numbers import Real
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C._dynamo import guards
 
 from preamp import _native
 from preamp._checks import require_floating, require_type
 from preamp._options import Format, Hadamard, as_format, as_rotation, format_options, rotation_options
 
-_SHAPES_KEPT = 4096
 
-
-class Plan:
-    """A recipe, and the outputs that it has had for each shape."""
+class Recipe:
+    """A call's options, as a plan of the C++ library."""
 
     def __init__(
         self,
@@ -45,22 +45,34 @@ class Plan:
         self.format: Format | None = as_format(quantize) if quantize is not None or call == "quantize" else None
         if self.format is not None:
             options.update(format_options(self.format))
-        self._describe, self.launch = _native.make_plan(options)
-        self.input_names = ("gate", "up") if call == "glu" else ("x", "residual")
-        self.shapes: dict[object, tuple[_native.Outputs, Hadamard | None]] = {}
+        self.describe, self.launch = _native.make_plan(options)
 
-    def learn(self, key: object, x: Tensor, *other_inputs: Any) -> tuple[_native.Outputs, Hadamard | None]:
-        """Checks inputs of a new shape. Returns their outputs, and the rotation with its block size filled in."""
-        outputs = _native.Outputs.read(self._describe(x, *other_inputs))
-        rotation = self.rotation
-        if rotation is not None and rotation.block is None:
-            rotation = dataclasses.replace(rotation, block=x.shape[-1])
+
+class Plan:
+    """A recipe on inputs of one shape. Each `new_` member allocates that output, or is None if there is none."""
+
+    def __init__(self, recipe: Recipe, x: Tensor, *other_inputs: Any) -> None:
+        outputs = _native.Outputs.read(recipe.describe(x, *other_inputs))
+        self.new_result, self.new_sum, self.new_data, self.new_scales, self.new_global_scale, self.new_workspace = (
+            _allocator(spec, x.is_cuda) for spec in outputs
+        )
+        self.launch, self.format, self.inverse = recipe.launch, recipe.format, recipe.inverse
+        self.rotation = recipe.rotation
+        if self.rotation is not None and self.rotation.block is None:
+            self.rotation = dataclasses.replace(self.rotation, block=x.shape[-1])
+        self.gpu = x.get_device()
+        self.current_gpu: Callable[[], int] = torch._C._cuda_getDevice if x.is_cuda else lambda: -1
         if x.is_cuda:
             _native.load_compiler()
-        if len(self.shapes) >= _SHAPES_KEPT:
-            self.shapes.clear()
-        self.shapes[key] = outputs, rotation
-        return outputs, rotation
 
 
-cached_plan = functools.lru_cache(maxsize=1024, typed=True)(Plan)
+def _allocator(spec: _native.Spec | None, on_gpu: bool) -> Any:
+    """The allocator of PyTorch's compiled code: a fifth of the time of `torch.empty`. It uses the current GPU."""
+    if spec is None:
+        return None
+    shape, dtype = spec
+    strides = [1] * len(shape)
+    for axis in reversed(range(len(shape) - 1)):
+        strides[axis] = strides[axis + 1] * max(shape[axis + 1], 1)
+    allocate = getattr(guards, "_empty_strided_cuda" if on_gpu else "_empty_strided_cpu")
+    return functools.partial(allocate, shape, tuple(strides), dtype)

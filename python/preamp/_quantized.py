@@ -44,9 +44,15 @@ class Quantized:
         cls, shape: Sequence[int], format: Format | str, *, device: torch.device | str | None = None
     ) -> "Quantized":
         """Uninitialised storage for a tensor of this shape, to pass as `out`."""
-        format = as_format(format)
-        outputs = _outputs(format, shape)
-        return allocate_quantized(format, outputs.data, outputs.scales, outputs.global_scale, device)
+        quantized = cls.__new__(cls)
+        quantized.format = as_format(format)
+        outputs: Any = _outputs(quantized.format, shape)
+        quantized.data, quantized._buffer, *global_scale = (
+            torch.empty(size, dtype=dtype, device=device)
+            for size, dtype in filter(None, (outputs.data, outputs.scales, outputs.global_scale))
+        )
+        quantized.global_scale = global_scale[0] if global_scale else None
+        return quantized
 
     @property
     def shape(self) -> torch.Size:
@@ -94,17 +100,6 @@ class Quantized:
                 f"got shape {tuple(scales.shape)} and strides {scales.stride()} in {room}"
             )
         return scales.as_strided((blocks, pitch), (pitch, 1))
-
-
-def allocate_quantized(format: Any, data: Any, scales: Any, global_scale: Any, device: Any) -> Quantized:
-    """From the specs of `_native.Outputs`."""
-    quantized = Quantized.__new__(Quantized)
-    quantized.format = format
-    quantized.data = torch.empty(data[0], dtype=data[1], device=device)
-    quantized._buffer = torch.empty(scales[0], dtype=scales[1], device=device)
-    if global_scale is not None:
-        quantized.global_scale = torch.empty((), dtype=global_scale[1], device=device)
-    return quantized
 
 
 def _outputs(format: Format, shape: Sequence[int]) -> _native.Outputs:

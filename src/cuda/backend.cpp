@@ -16,7 +16,7 @@ void run(const RowPass& pass, int device, const Launch& launch) {
   if (grid.blocks == 0) return;
 
   const Kernel kernel = gpu.kernel(config);
-  const plan::Spread spread = plan::spread_of(config, grid, kernel.capacity);
+  const plan::Spread spread = plan::spread_of(config, grid, kernel.resident_blocks);
   const bool dependent = gpu.has_dependent_launch() && launch.dependent_launch != DependentLaunch::off;
   RowArguments arguments = pass.arguments;
   arguments.row_blocks = grid.row_blocks;

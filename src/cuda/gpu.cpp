@@ -74,7 +74,7 @@ Kernel Gpu::load(const RowConfig& config) const {
   }
   int resident = 0;
   driver.call(driver.occupancy, &resident, function, config.geometry.threads(), 0U);
-  return {function, {static_cast<u32>(multiprocessors_), static_cast<u32>(resident * multiprocessors_)}};
+  return {function, static_cast<u32>(resident * multiprocessors_)};
 }
 
 }  // namespace preamp::cuda

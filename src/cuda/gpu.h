@@ -6,14 +6,14 @@
 #include <string_view>
 #include <unordered_map>
 
+#include "kernels/row_config.h"
 #include "src/cuda/driver.h"
-#include "src/plan/geometry.h"
 
 namespace preamp::cuda {
 
 struct Kernel {
   Handle function;
-  plan::Capacity capacity;
+  u32 resident_blocks;  // that the whole GPU runs at once
 };
 
 class Gpu {

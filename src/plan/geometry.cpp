@@ -12,15 +12,17 @@ namespace {
 constexpr int kWidestAccess = 16;
 
 // Up to these sizes the time is a row's latency, not bandwidth.
-constexpr i64 kFewRows = 64;
+constexpr i64 kFewRows = 128;
 constexpr i64 kFewElements = i64{1} << 19;
-constexpr int kMostParts = 4;
+
+// A wide row's latency is mostly one multiprocessor's link to the L2 cache, which splitting the row relieves. Every
+// part reads the whole input, so past about 64 blocks that costs more than it saves.
+constexpr int kFewestTilesToSplit = 5;
+constexpr u32 kMostParts = 4;
+constexpr u32 kMostSplitBlocks = 64;
 
 /// Enough to cover the memory's latency. Three times as much is evicted before it is read.
 constexpr int kPrefetchBytes = 5 << 20;
-
-/// Blocks that take this many rows each still come in enough waves to even out the multiprocessors.
-constexpr u32 kRowsPerPersistentBlock = 8;
 
 int power_of_two_above(int value) { return static_cast<int>(std::bit_ceil(static_cast<unsigned>(value))); }
 
@@ -53,28 +55,35 @@ Geometry free_tiles(const Stages& stages, i64 rows) {
   return cut_into_tiles(stages, heavy || stages.task == Task::dequantize ? 4 : 2);
 }
 
+int bytes_of(const Stages& stages, Slot slot) {
+  return stages.type[slot] == DType::none ? 0 : item_bytes(stages.type[slot]);
+}
+
+/// Looping pays where instructions, not memory, set the time, and where 128 registers hold the unpacked weights and
+/// two rows. NVFP4 leaves too few.
+bool should_persist(const RowConfig& config, const Geometry& geometry) {
+  const Stages& stages = config.stages;
+  const bool heavy = stages.rotation != 0 || scale_type(stages.quantizer.format) == DType::float8_e8m0;
+  const bool fits = geometry.chunks <= 4 && bytes_of(stages, kInput) == 2 && item_bytes(stages.result) == 2 &&
+                    bytes_of(stages, kSecond) + bytes_of(stages, kBias) == 0 && stages.quantizer.format != FormatKind::nvfp4;
+  return stages.norm == NormKind::rms && heavy && fits && can_prefetch(config);
+}
+
 Geometry whole_rows(const RowConfig& config, const RowPass& pass) {
   const Stages& stages = config.stages;
   Geometry geometry = cut_into_tiles(stages, stages.width <= 8192 ? 4 : 8);
   geometry.row_block = static_cast<int>(geometry.tiles > 1);
-  const auto bytes_of = [&](Slot slot) { return stages.type[slot] == DType::none ? 0 : item_bytes(stages.type[slot]); };
-  const bool few = pass.arguments.rows <= kFewRows;
-  const bool normalizes = stages.norm != NormKind::none;
-  geometry.early_affine =
-      static_cast<int>(normalizes && geometry.chunks <= 4 && bytes_of(kWeight) + bytes_of(kBias) <= 4);
-  if (geometry.row_block == 0) return geometry;
-  if (few) {
-    geometry.splits_rows = static_cast<int>(kMostParts > 1 && stages.task == Task::transform && !pass.in_place &&
-                                            !scales_rows(stages.quantizer.format));
-    geometry.weights_first = geometry.splits_rows;
-    return geometry;
+  geometry.early_affine = static_cast<int>(stages.norm != NormKind::none && geometry.chunks <= 4 &&
+                                           bytes_of(stages, kWeight) + bytes_of(stages, kBias) <= 4);
+  // In place, one part could overwrite what another has yet to read.
+  const bool splits = geometry.tiles >= kFewestTilesToSplit && stages.task == Task::transform && !pass.in_place &&
+                      !scales_rows(stages.quantizer.format);
+  if (pass.arguments.rows <= (splits ? kMostSplitBlocks / 2 : kFewRows)) {
+    geometry.splits_rows = static_cast<int>(splits);
+  } else if (geometry.row_block != 0) {
+    geometry.persistent = static_cast<int>(should_persist(config, geometry));
+    geometry.prefetches = static_cast<int>(geometry.persistent == 0 && can_prefetch(config));
   }
-  geometry.prefetches = static_cast<int>(can_prefetch(config));
-  // Where instructions, not memory, set the time. Only these have the registers to keep their weights.
-  geometry.persistent =
-      static_cast<int>(stages.rotation != 0 && stages.norm == NormKind::rms && geometry.early_affine != 0 &&
-                       geometry.prefetches != 0 && bytes_of(kInput) == 2 && item_bytes(stages.result) == 2 &&
-                       bytes_of(kSecond) + bytes_of(kBias) == 0 && stages.quantizer.format != FormatKind::nvfp4);
   return geometry;
 }
 
@@ -122,21 +131,13 @@ Grid grid_of(const RowConfig& config, i64 rows) {
   return {static_cast<u32>(row_blocks), static_cast<u32>(row_blocks + trailer)};
 }
 
-Spread spread_of(const RowConfig& config, Grid grid, Capacity capacity) {
+Spread spread_of(const RowConfig& config, Grid grid, u32 resident_blocks) {
   const Geometry& geometry = config.geometry;
-  Spread spread{grid.blocks, 1, 0};
-  if (geometry.persistent != 0) {
-    const u32 waves = std::max(grid.blocks / capacity.resident_blocks / kRowsPerPersistentBlock, 1U);
-    spread.blocks = std::min(grid.blocks, waves * capacity.resident_blocks);
-  }
-  if (geometry.splits_rows != 0) {
-    const u32 spare = capacity.multiprocessors / std::max(grid.row_blocks, 1U);
-    spread.parts = std::clamp<u32>(spare, 1, std::min(geometry.tiles, kMostParts));
-  }
+  Spread spread{geometry.persistent != 0 ? std::min(grid.blocks, resident_blocks) : grid.blocks, 1, 0};
+  if (geometry.splits_rows != 0) spread.parts = std::min(kMostSplitBlocks / std::max(grid.row_blocks, 1U), kMostParts);
   if (geometry.prefetches != 0) {
-    const DType second = config.stages.type[kSecond];
-    const int column_bytes = item_bytes(config.stages.type[kInput]) + (second == DType::none ? 0 : item_bytes(second));
-    spread.rows_ahead = kPrefetchBytes / (config.stages.width * column_bytes);
+    const int row_bytes = config.stages.width * (bytes_of(config.stages, kInput) + bytes_of(config.stages, kSecond));
+    spread.rows_ahead = kPrefetchBytes / row_bytes;
   }
   return spread;
 }

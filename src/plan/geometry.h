@@ -14,11 +14,6 @@ struct Grid {
 
 Grid grid_of(const RowConfig& config, i64 rows);
 
-struct Capacity {
-  u32 multiprocessors;
-  u32 resident_blocks;  // of this kernel, on the whole GPU
-};
-
 /// How a grid is launched on a particular GPU.
 struct Spread {
   u32 blocks;
@@ -26,6 +21,7 @@ struct Spread {
   int rows_ahead;
 };
 
-Spread spread_of(const RowConfig& config, Grid grid, Capacity capacity);
+/// `resident_blocks` of this kernel fit on the GPU at once.
+Spread spread_of(const RowConfig& config, Grid grid, u32 resident_blocks);
 
 }  // namespace preamp::plan

@@ -62,7 +62,7 @@ BAD_TYPES = [
     ("x must not be a lazily negated", lambda x: rms_norm(torch.complex(x.float(), x.float()).conj().imag)),
     ("dtype must be float32, float16 or bfloat16", lambda x: rms_norm(x, dtype=torch.int32)),
     ("eps must be a number, got NoneType", lambda x: rms_norm(x, eps=None)),
-    ("rotation must be a block size", lambda x: rms_norm(x, rotate=32.0)),
+    ("rotation must be a block size", lambda x: rms_norm(x, rotate=2.5)),
     ("rotation must be a block size.* got list", lambda x: rms_norm(x, rotate=[32])),
     ("format must be a name", lambda x: quantize(x, None)),
     ("scale must be a number or a one-element tensor", lambda x: quantize(x, "nvfp4", scale="1")),
