@@ -2,6 +2,7 @@
 
 import argparse
 import importlib.metadata
+import itertools
 import json
 import os
 import platform
@@ -17,8 +18,12 @@ from benchmarks.contenders import CONTENDERS, installed
 from benchmarks.measure import measure, roof_rate
 
 DISTRIBUTIONS = {"flashinfer": "flashinfer-python", "cudnn": "nvidia-cudnn-frontend", "quack": "quack-kernels"}
-DEFAULT_ROWS = {"cuda": [1, 32, 128, 256, 1024, 4096, 16384], "cpu": [32, 2048]}
-DEFAULT_WIDTHS = {"cuda": [2880, 4096, 5120, 7168, 8192], "cpu": [2880, 4096]}
+MODEL_WIDTHS = [2880, 4096, 5120, 7168, 8192]
+# (rows, width). Tuning torch.compile takes seconds a case, so some row counts have one width only.
+DEFAULT_SHAPES = {
+    "cuda": [*itertools.product([32, 1024, 16384], MODEL_WIDTHS), *itertools.product([1, 128, 256, 4096], [4096])],
+    "cpu": list(itertools.product([32, 2048], [2880, 4096])),
+}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -28,7 +33,6 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--widths", type=int, nargs="+")
     parser.add_argument("--chains", default="", help="a regular expression that names must contain")
     parser.add_argument("--peers", nargs="*", choices=list(CONTENDERS)[1:], help="by default, all that are installed")
-    parser.add_argument("--compile-rows", type=int, nargs="+", help="time torch.compile only at these row counts")
     parser.add_argument("--processes", type=int, default=min(os.cpu_count() or 1, 16), help="that compile for a GPU")
     parser.add_argument("--output", type=Path, default=Path("build/benchmark"), help="a folder")
     return parser.parse_args()
@@ -52,18 +56,16 @@ def main() -> None:
     names = installed(device) if arguments.peers is None else ["preamp", *arguments.peers]
     chains = CHAINS if device == "cuda" else CHAINS + CPU_ONLY_CHAINS
     chains = [chain for chain in chains if re.search(arguments.chains, chain.name)]
-    jobs = [
-        (case, [name for name in names if name != "compile" or case.rows in (arguments.compile_rows or [case.rows])])
-        for case in cases(
-            chains, arguments.rows or DEFAULT_ROWS[device], arguments.widths or DEFAULT_WIDTHS[device], device
-        )
-    ]
+    shapes = DEFAULT_SHAPES[device]
+    if arguments.rows or arguments.widths:
+        shapes = list(itertools.product(arguments.rows or [32, 16384], arguments.widths or MODEL_WIDTHS))
+    chosen = cases(chains, shapes, device)
     results = describe(device, names) | {"roof_bytes_per_us": roof_rate(device)}
     if device == "cuda":
         timing.release_graphs()
         results["first_call_ms"] = first_call.measure()
-    order = [(case.chain.name, case.width, case.rows) for case, _ in jobs]
-    records = measure(jobs, device, arguments.processes)
+    order = [(case.chain.name, case.width, case.rows) for case in chosen]
+    records = measure(chosen, names, device, arguments.processes)
     results["cases"] = sorted(records, key=lambda case: order.index((case["chain"], case["width"], case["rows"])))
 
     arguments.output.mkdir(parents=True, exist_ok=True)

@@ -98,11 +98,6 @@ class Case:
         return Inputs(x, residual, 1 + randn(self.width) / 5, randn(self.width), scale)
 
 
-def cases(chains: list[Chain], rows: list[int], widths: list[int], device: str) -> list[Case]:
-    return [
-        Case(chain, count, width, device)
-        for chain in chains
-        for width in widths
-        for count in rows
-        if width % (chain.rotate or 1) == 0
-    ]
+def cases(chains: list[Chain], shapes: list[tuple[int, int]], device: str) -> list[Case]:
+    """Every chain at every (rows, width) that its rotation divides."""
+    return [Case(chain, *shape, device) for chain in chains for shape in shapes if shape[1] % (chain.rotate or 1) == 0]

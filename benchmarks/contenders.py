@@ -130,7 +130,9 @@ def _cudnn_graph(case: Case) -> tuple[Any, Any, dict[str, Any]]:
     if chain.head == "rms_norm":
         y = graph.rmsnorm(norm_forward_phase=phase, input=x, scale=weight, epsilon=eps)[0]
     else:
-        y = graph.layernorm(norm_forward_phase=phase, input=x, scale=weight, bias=node("bias", 1, case.width), epsilon=eps)[0]
+        y = graph.layernorm(
+            norm_forward_phase=phase, input=x, scale=weight, bias=node("bias", 1, case.width), epsilon=eps
+        )[0]
     if chain.format:
         y = graph.mul(y, node("scale", 1, 1, types.FLOAT))
     nodes["y"] = y.set_output(True).set_data_type(types.FP8_E4M3 if chain.format else types.BFLOAT16)

@@ -17,7 +17,6 @@ from benchmarks.cases import INPUT_SETS, Case
 from benchmarks.contenders import CONTENDERS
 
 Record = dict[str, Any]
-Job = tuple[Case, list[str]]
 HOST_TIME_ROWS = 32
 
 
@@ -77,10 +76,10 @@ def _tune_in_turns(lock: Any) -> None:
     benchmarker.benchmark_gpu = alone  # type: ignore[method-assign]
 
 
-def _work(jobs: Any, results: Any, lock: Any, all_compiled: Any) -> None:
+def _work(names: list[str], jobs: Any, results: Any, lock: Any, all_compiled: Any) -> None:
     _tune_in_turns(lock)
     mine = []
-    for case, names in iter(jobs.get, None):
+    for case in iter(jobs.get, None):
         mine.append((case, _warm_up(case, names)))
         torch.cuda.empty_cache()
         print(".", end="", file=sys.stderr, flush=True)
@@ -93,19 +92,19 @@ def _work(jobs: Any, results: Any, lock: Any, all_compiled: Any) -> None:
     all_compiled.wait()
 
 
-def measure(jobs: list[Job], device: str, processes: int) -> Iterator[Record]:
+def measure(cases: list[Case], names: list[str], device: str, processes: int) -> Iterator[Record]:
     if device == "cpu" or processes == 1:
-        yield from (_measure(case, _warm_up(case, names)) for case, names in jobs)
+        yield from (_measure(case, _warm_up(case, names)) for case in cases)
         return
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
     context = multiprocessing.get_context("spawn")
     shared = waiting, results, _, _ = context.Queue(), context.Queue(), context.RLock(), context.Barrier(processes)
-    for job in [*jobs, *[None] * processes]:
+    for job in [*cases, *[None] * processes]:
         waiting.put(job)
-    workers = [context.Process(target=_work, args=shared, daemon=True) for _ in range(processes)]
+    workers = [context.Process(target=_work, args=(names, *shared), daemon=True) for _ in range(processes)]
     for worker in workers:
         worker.start()
-    remaining = len(jobs)
+    remaining = len(cases)
     while remaining:
         if any(worker.exitcode for worker in workers):
             raise RuntimeError("a benchmark process failed")

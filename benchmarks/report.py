@@ -19,13 +19,18 @@ def best_peer(case: Record) -> tuple[float, str]:
     return min(((us, name) for name, us in case["us"].items() if name != "preamp"), default=(float("nan"), "none"))
 
 
+def elementwise(results: Record, rows: int, width: int) -> float:
+    cases = [case for case in results["cases"] if (case["rows"], case["width"]) == (rows, width)]
+    return float(statistics.median(case["elementwise_us"] for case in cases))
+
+
 def goal(case: Record, results: Record) -> float:
     """The most microseconds that preamp aims to take."""
     chain, roof, peer = CHAIN_BY_NAME[case["chain"]], case["bytes"] / results["roof_bytes_per_us"], best_peer(case)[0]
     if results["device"] == "cpu":
         return float(case["us"].get("compile", peer) / (1 if chain.is_single else 2))
     if case["rows"] <= 128:
-        return float(max(1.2 * case["elementwise_us"], peer / 2))
+        return float(max(1.2 * elementwise(results, case["rows"], case["width"]), peer / 2))
     if case["rows"] <= 4096:
         return float(min(roof / 0.85 + 2, peer))
     if chain.rotate and chain.is_four_bit and "H200" in results["hardware"]:
@@ -58,7 +63,7 @@ def _times(results: Record) -> list[str]:
     for rows in sorted({case["rows"] for case in results["cases"]}, reverse=True):
         cases = [case for case in results["cases"] if case["rows"] == rows]
         met = sum(case["us"]["preamp"] <= goal(case, results) for case in cases)
-        floor = {case["width"]: case["elementwise_us"] for case in cases}
+        floor = {case["width"]: elementwise(results, rows, case["width"]) for case in cases}
         sections += [
             f"## {rows} row{'s' * (rows != 1)}",
             f"{met} of {len(cases)} cases meet their goal. "

@@ -50,7 +50,7 @@ PREAMP_INLINE Chunk<kQuantizer.element> encode_chunk(const Chunk<kType>& chunk, 
   } else if constexpr (kType == DType::bfloat16 && kQuantizer.format == FormatKind::mxfp4) {
     // The multiplier is a power of two, so the product is exact in bfloat16.
     Chunk<kType> exact = chunk;
-    PREAMP_UNROLL for (u32& word : exact.word) word = pair_multiply<kType>(word, permute(to_bits(multiplier), 0, 0x3232));
+    PREAMP_UNROLL for (u32& word : exact.word) word = pair_multiply<kType>(word, upper_half_twice(to_bits(multiplier)));
     codes.word[0] = fp4_from_bf16<kMayClip>(exact);
   } else {
     Chunk<DType::bfloat16> odd;

@@ -15,12 +15,12 @@ struct Geometry {
   int lanes;  // a power of two
   int chunks;
   int tiles;
-  int row_block;      // a block is one row, whose tiles share statistics
-  int quad_major;     // four lanes hold 128 adjacent elements; otherwise a chunk's neighbours are in the next lanes
-  int early_affine;   // weight and bias are fetched along with the input, not after the reductions
-  int persistent;     // each block loops over rows, keeping its weights
-  int prefetches;     // a block asks the L2 cache for a later row
-  int splits_rows;    // several blocks measure the same row, and each finishes a part of it
+  int row_block;     // a block is one row, whose tiles share statistics
+  int quad_major;    // four lanes hold 128 adjacent elements; otherwise a chunk's neighbours are in the next lanes
+  int early_affine;  // weight and bias are fetched along with the input, not after the reductions
+  int persistent;    // each block loops over rows, keeping its weights
+  int prefetches;    // a block asks the L2 cache for a later row
+  int splits_rows;   // several blocks measure the same row, and each finishes a part of it
 
   [[nodiscard]] PREAMP_INLINE constexpr int threads() const { return row_block != 0 ? tiles * lanes : kFreeBlock; }
   [[nodiscard]] PREAMP_INLINE constexpr int span() const { return lanes * chunks * kChunk; }

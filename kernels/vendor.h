@@ -130,6 +130,12 @@ PREAMP_INLINE float unpack_pair(u32 pair, int half) {
   return value;
 }
 
+/// The upper half of `word` in both halves, which an instruction that uses it gets for free.
+PREAMP_INLINE u32 upper_half_twice(u32 word) {
+  asm("{.reg .b16 low, high; mov.b32 {low, high}, %1; mov.b32 %0, {high, high};}" : "=r"(word) : "r"(word));
+  return word;
+}
+
 template <DType kType>
 PREAMP_INLINE u32 pair_multiply_add(u32 a, u32 b, u32 c) {
   if constexpr (kType == DType::bfloat16) asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(a) : "r"(a), "r"(b), "r"(c));

@@ -31,7 +31,9 @@ def run(
 ) -> Any:
     """`options` are the arguments of a Recipe; `second` is the residual or `up`."""
     try:
-        plan = _plans.get((options, x.shape, x.dtype, x.device, None if second is None else second.dtype, scale is None))
+        plan = _plans.get(
+            (options, x.shape, x.dtype, x.device, None if second is None else second.dtype, scale is None)
+        )
         recording = is_grad_enabled()
         for tensor in (x, second, weight, bias):
             if tensor is not None and (tensor.is_neg() or (recording and tensor.requires_grad)):
@@ -52,14 +54,14 @@ def run(
         residual_out = plan.new_sum()
     try:
         if plan.format is None:
-            if unquantized is not False:
+            if unquantized is not False and unquantized is not None:
                 raise ValueError("unquantized must be left out of a call that does not quantize")
             out = plan.new_result() if out is None else _claim("out", out)
             plan.launch(x, second, weight, bias, scale, out, residual_out)
         else:
             out = _new_quantized(plan) if out is None else _claim_quantized(plan, out)
             copy = None
-            if unquantized is not False:
+            if unquantized is not False and unquantized is not None:
                 copy = plan.new_result() if unquantized is True else _claim("unquantized", unquantized)
             workspace = plan.new_workspace and plan.new_workspace()
             plan.launch(

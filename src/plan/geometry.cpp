@@ -52,7 +52,7 @@ Geometry free_tiles(const Stages& stages, i64 rows) {
   if (rows * stages.width <= kFewElements) return cut_into_tiles(stages, 1);
   // Four chunks share the fixed cost of a thread; with little to compute, two keep more loads in flight.
   const bool heavy = stages.rotation != 0 || stages.quantizer.element == DType::float4_e2m1x2;
-  return cut_into_tiles(stages, heavy || stages.task == Task::dequantize ? 4 : 2);
+  return cut_into_tiles(stages, heavy || stages.task != Task::transform ? 4 : 2);
 }
 
 int bytes_of(const Stages& stages, Slot slot) {
@@ -65,7 +65,8 @@ bool should_persist(const RowConfig& config, const Geometry& geometry) {
   const Stages& stages = config.stages;
   const bool heavy = stages.rotation != 0 || scale_type(stages.quantizer.format) == DType::float8_e8m0;
   const bool fits = geometry.chunks <= 4 && bytes_of(stages, kInput) == 2 && item_bytes(stages.result) == 2 &&
-                    bytes_of(stages, kSecond) + bytes_of(stages, kBias) == 0 && stages.quantizer.format != FormatKind::nvfp4;
+                    bytes_of(stages, kSecond) + bytes_of(stages, kBias) == 0 &&
+                    stages.quantizer.format != FormatKind::nvfp4;
   return stages.norm == NormKind::rms && heavy && fits && can_prefetch(config);
 }
 

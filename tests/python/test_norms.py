@@ -25,6 +25,12 @@ def test_any_width(device, norm, dtype, width):
     assert_rounds_from(norm(x, weight, bias), exact(norm, x, weight, bias))
 
 
+@pytest.mark.parametrize("shape", [(8193, 200), (2000, 1536), (200, 32768)], ids=short)
+def test_many_rows(device, norm, shape):
+    x = activations(*shape, device=device, dtype=torch.float32)
+    assert_rounds_from(norm(x), exact(norm, x))
+
+
 @pytest.mark.parametrize(("weighted", "biased", "zero_centered"), list(itertools.product([False, True], repeat=3)))
 def test_optional_weight_and_bias(device, norm, weighted, biased, zero_centered):
     x = activations(2, 5, 520, device=device)
