@@ -57,19 +57,37 @@ PREAMP_INLINE auto load(const RowArguments& arguments, const Place<kConfig>& pla
   return fragment;
 }
 
+/// An fp32 chunk takes two stores, each of which would fill half of a 32-byte sector. After this exchange an even lane
+/// has the first halves of its own chunk and its neighbour's, and the odd lane has the second halves.
+template <int kChunks>
+PREAMP_INLINE void exchange_halves(Fragment<DType::float32, kChunks>& fragment, bool odd) {
+  PREAMP_UNROLL for (auto& chunk : fragment.chunk) {
+    PREAMP_UNROLL for (int w = 0; w < 4; ++w) {
+      const u32 first = chunk.word[w];
+      const u32 second = chunk.word[w + 4];
+      const u32 received = shuffle_xor(odd ? first : second, 1);
+      chunk.word[w] = odd ? received : first;
+      chunk.word[w + 4] = odd ? second : received;
+    }
+  }
+}
+
 /// Does nothing if the operand is absent.
 template <Slot kSlot, RowConfig kConfig, DType kType, int kChunks>
-PREAMP_INLINE void store(const RowArguments& arguments, const Place<kConfig>& place,
-                         const Fragment<kType, kChunks>& fragment) {
+PREAMP_INLINE void store(const RowArguments& arguments, const Place<kConfig>& place, Fragment<kType, kChunks> fragment) {
   if constexpr (kConfig.stages.type[kSlot] != DType::none) {
     static_assert(kConfig.stages.type[kSlot] == kType);
+    constexpr bool kExchanges = kType == DType::float32 && kConfig.access[kSlot].bytes == 16 &&
+                                kConfig.geometry.lanes > 1 && kConfig.stages.width % (2 * kChunk) == 0;
+    const int odd = static_cast<int>(place.lane % 2);
+    if constexpr (kExchanges) exchange_halves(fragment, odd != 0);
     if (!place.live) return;
     for_each_piece<kSlot>(arguments, place, [&](PieceOf<kSlot, kConfig>& destination, int k, int byte) {
       PieceOf<kSlot, kConfig> piece;
       PREAMP_UNROLL for (u32 w = 0; w < ceil_div<u32>(sizeof(piece), 4); ++w) {
         piece.word[w] = fragment.chunk[k].word[byte / 4 + w] >> byte % 4 * 8;
       }
-      destination = piece;
+      (&destination)[kExchanges ? byte / 16 - odd : 0] = piece;
     });
   }
 }

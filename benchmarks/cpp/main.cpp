@@ -17,12 +17,11 @@ struct Chain {
   DType dtype = DType::bfloat16;
 };
 
-/// Magnitudes from 1/8 to 2, with random signs and digits, whichever of the three dtypes reads them.
+/// Random signs and digits, with exponents that are ordinary whichever of the three dtypes reads them.
 TensorView random_tensor(support::Memory& memory, const TensorSpec& spec) {
   static std::minstd_rand generator;
-  const unsigned exponent = spec.dtype == DType::float16 ? 0x3000 : 0x3e00;
-  std::vector<std::uint16_t> bits(spec.bytes() / 2);
-  for (std::uint16_t& value : bits) value = exponent | (generator() & (spec.dtype == DType::float16 ? 0x8fff : 0x81ff));
+  static std::vector<std::uint16_t> bits;
+  while (std::ssize(bits) * 2 < spec.bytes()) bits.push_back(0x3e00 | (generator() & 0x81ff));
   return memory.holding(spec, bits);
 }
 
