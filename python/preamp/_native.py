@@ -1,15 +1,29 @@
 """The C++ library, which checks and computes everything."""
 
 import functools
+import os
 from collections.abc import Callable, Mapping, Sequence
 from importlib.resources import files
 from typing import Any, NamedTuple
 
 import torch
-import tvm_ffi
 from cuda.pathfinder import load_nvidia_dynamic_lib
 
-_library = tvm_ffi.load_module(str(files("preamp") / "libpreamp_bindings.so"))
+
+def _load_library() -> Any:
+    # tvm-ffi's support for old PyTorch releases starts the CUDA driver on import, after which a forked child could not.
+    switch = "TVM_FFI_DISABLE_TORCH_C_DLPACK"
+    was_set = switch in os.environ
+    os.environ.setdefault(switch, "1")
+    try:
+        import tvm_ffi
+    finally:
+        if not was_set:
+            del os.environ[switch]
+    return tvm_ffi.load_module(str(files("preamp") / "libpreamp_bindings.so"))
+
+
+_library = _load_library()
 
 Options = Mapping[str, object]
 Spec = tuple[tuple[int, ...], torch.dtype]

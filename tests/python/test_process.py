@@ -53,6 +53,12 @@ def test_importing_and_cpu_calls_write_nothing_and_start_no_cuda(tmp_path):
 
 
 @pytest.mark.gpu
+def test_a_child_forked_after_import_can_use_the_gpu():
+    code = f"import os, preamp\nif os.fork() == 0:\n    exec({GPU_CALL!r})\nelse:\n    assert os.wait()[1] == 0"
+    assert run_python(code, environment()) == run_python(GPU_CALL, environment())
+
+
+@pytest.mark.gpu
 def test_the_cache_survives_a_race_damage_and_having_no_home(tmp_path):
     cache = tmp_path / "cache"
     with ThreadPoolExecutor(4) as pool:
