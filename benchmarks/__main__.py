@@ -60,6 +60,8 @@ def main() -> None:
     if arguments.rows or arguments.widths:
         shapes = list(itertools.product(arguments.rows or [32, 16384], arguments.widths or MODEL_WIDTHS))
     chosen = cases(chains, shapes, device)
+    if device == "cpu":
+        timing.keep_freed_memory()
     results = describe(device, names) | {"roof_bytes_per_us": roof_rate(device)}
     if device == "cuda":
         timing.release_graphs()

@@ -3,6 +3,7 @@ take the device in turns."""
 
 import contextlib
 import functools
+import math
 import multiprocessing
 import os
 import queue
@@ -32,7 +33,7 @@ def roof_rate(device: str) -> float:
 def _time(case: Case, calls: timing.Calls) -> float:
     if case.device == "cuda":
         return timing.replayed(calls, case.bytes_moved)
-    return timing.on_host(calls, INPUT_SETS * min(max(2**22 // case.bytes_moved, 1), 50), repeats=7)
+    return timing.on_host(calls, INPUT_SETS * min(max(2**22 // case.bytes_moved, 1), 50), repeats=3)
 
 
 def _warm_up(case: Case, names: list[str]) -> Record:
@@ -55,9 +56,10 @@ def _warm_up(case: Case, names: list[str]) -> Record:
 def _measure(case: Case, record: Record) -> Record:
     sets = [case.make_inputs() for _ in range(INPUT_SETS)]
     record["elementwise_us"] = _time(case, [inputs.x.neg for inputs in sets])
-    for name in record["us"]:
+    # A shared CPU has slow spells, so there the contenders take turns and each keeps its best.
+    for name in list(record["us"]) * (3 if case.device == "cpu" else 1):
         calls = [call for inputs in sets if (call := CONTENDERS[name](case, inputs))]
-        record["us"][name] = _time(case, calls)
+        record["us"][name] = min(_time(case, calls), record["us"][name] or math.inf)
         if case.device == "cuda" and case.rows == HOST_TIME_ROWS and (name != "eager" or case.chain.is_single):
             record["host_us"][name] = timing.on_host(calls, 100, repeats=9)
     return record

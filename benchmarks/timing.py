@@ -1,5 +1,6 @@
 """Clocks. Each returns microseconds a call, as a median."""
 
+import ctypes
 import functools
 import itertools
 import statistics
@@ -51,6 +52,13 @@ def replayed(calls: Calls, bytes_moved: int) -> float:
             event.record()
     torch.cuda.synchronize()
     return float(statistics.median(a.elapsed_time(b) for a, b in itertools.pairwise(events[2:]))) * 1000 / count
+
+
+def keep_freed_memory() -> None:
+    """Whether glibc has returned a block to the system is chance, and faulting it back costs more than most chains."""
+    trim_threshold, most_mappings = -1, -4
+    ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+    ctypes.CDLL(None).mallopt(most_mappings, 0)
 
 
 def on_host(calls: Calls, count: int, repeats: int = 15) -> float:

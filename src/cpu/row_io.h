@@ -122,7 +122,7 @@ struct RowBuffer {
   [[gnu::flatten]] void copy_to(const Destination& strip) const {
     if (strip.type != DType::bfloat16) return write_floats(strip, *this);
     for_each_vector<DType::bfloat16>(
-        strip, [row = *this](i64 column, u8* memory) { store_codes<16>(memory, to_bits(row(column)) >> 16 & 0xffff); });
+        strip, [row = *this](i64 column, u8* memory) { store_upper_halves(memory, to_bits(row(column))); });
   }
 };
 

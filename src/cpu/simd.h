@@ -107,6 +107,16 @@ PREAMP_INLINE void store_codes(u8* destination, Ints codes) {
   }
 }
 
+/// Stores bfloat16 values that have been rounded in place.
+PREAMP_INLINE void store_upper_halves(u8* destination, Ints bits) {
+#if defined(__AVX2__) && !defined(__AVX512BW__)
+  const __m256i gathered = _mm256_shuffle_epi8(__m256i(bits), _mm256_set1_epi64x(0x0f0e0b0a07060302));
+  store(destination, _mm256_castsi256_si128(_mm256_permute4x64_epi64(gathered, 0x08)));
+#else
+  store_codes<16>(destination, Ints(Vector<u32>(bits) >> 16));
+#endif
+}
+
 template <DType kType>
 PREAMP_INLINE Floats load_values(const u8* source) {
 #if defined(__AVX512BW__)
@@ -124,6 +134,7 @@ PREAMP_INLINE void store_values(u8* destination, Floats values) {
 #elif defined(__AVX2__)
   if constexpr (kType == DType::float16) return store(destination, _mm256_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
 #endif
+  if constexpr (kType == DType::bfloat16) return store_upper_halves(destination, round_upper_half(values));
   store_codes<encoding_of(kType).bits>(destination, encode<kType>(values));
 }
 
