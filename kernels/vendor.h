@@ -122,7 +122,6 @@ PREAMP_INLINE u32 pack_pair(float first, float second) {
 template <DType kType>
 PREAMP_INLINE float unpack_pair(u32 pair, int half) {
   if constexpr (kType == DType::bfloat16) {
-    // A multiplication keeps the shift off the logic unit, which the quantizers saturate.
     return __builtin_bit_cast(float, half == 0 ? pair * 0x10000U : pair & 0xffff0000U);
   }
   float value = 0;

@@ -6,7 +6,8 @@ namespace preamp::plan {
 
 int checked_width(std::string_view name, const Dims& shape) {
   if (shape.rank() == 0) fail(name, " must have at least one axis, got a scalar");
-  if (shape.product() >= 0 && shape.back() > kMaxWidth) {
+  static_cast<void>(shape.product());  // refuses negative and enormous sizes
+  if (shape.back() > kMaxWidth) {
     fail(name, " must have a width of at most ", kMaxWidth, ", got shape ", shape);
   }
   return static_cast<int>(shape.back());
