@@ -6,10 +6,10 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-import preamp
 import torch
 from torch import Tensor
 
+import preamp
 from benchmarks import formulation
 from benchmarks.cases import EPS, Case, Inputs
 

@@ -6,10 +6,11 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import preamp
 import torch
 import transformers
 from torch import Tensor
+
+import preamp
 
 MODEL = "openai-community/gpt2"
 LAYER = 5

@@ -4,9 +4,10 @@ import subprocess
 import sys
 
 import numpy as np
+import torch
+
 import preamp
 import reference
-import torch
 
 DTYPES = [torch.bfloat16, torch.float16, torch.float32]
 FORMAT_NAMES = ["fp8_tensor", "fp8_row", "fp8_1x128", "int8_row", "mxfp8", "mxfp4", "nvfp4"]

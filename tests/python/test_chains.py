@@ -2,10 +2,13 @@
 
 import dataclasses
 
-import preamp
 import pytest
-import reference
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import preamp
+import reference
 from helpers import (
     DTYPES,
     FORMAT_NAMES,
@@ -17,8 +20,6 @@ from helpers import (
     randn,
     short,
 )
-from hypothesis import given
-from hypothesis import strategies as st
 
 HEADS = ["none", "rms_norm", "add_rms_norm", "layer_norm", "add_layer_norm", "silu", "gelu"]
 

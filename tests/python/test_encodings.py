@@ -1,10 +1,11 @@
 """Every element encoding, on every 16-bit input and at every rounding boundary of fp32."""
 
 import numpy as np
-import preamp
 import pytest
-import reference
 import torch
+
+import preamp
+import reference
 from helpers import FORMATS, assert_quantizes, assert_same_bits, short
 
 

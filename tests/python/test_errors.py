@@ -1,11 +1,12 @@
 """Bad input names its cause, and writes nothing."""
 
-import preamp
 import pytest
 import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+
+import preamp
 from helpers import Guarded, randn
 from preamp import Format, Hadamard, Quantized, glu, hadamard, layer_norm, quantize, rms_norm
-from torch._subclasses.fake_tensor import FakeTensorMode
 
 # Each takes a bfloat16 x of shape [4, 96].
 BAD_VALUES = [

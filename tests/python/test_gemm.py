@@ -1,8 +1,9 @@
 """FP8 results go into PyTorch's scaled GEMM as they are."""
 
-import preamp
 import pytest
 import torch
+
+import preamp
 from helpers import activations
 
 pytestmark = pytest.mark.gpu

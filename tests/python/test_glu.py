@@ -1,7 +1,8 @@
-import preamp
 import pytest
-import reference
 import torch
+
+import preamp
+import reference
 from helpers import DTYPES, assert_rounds_from, randn, short
 
 pytestmark = pytest.mark.parametrize("activation", ["silu", "gelu", "gelu_tanh"])

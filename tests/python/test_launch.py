@@ -2,9 +2,10 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-import preamp
 import pytest
 import torch
+
+import preamp
 from helpers import activations, assert_same_bits, randn
 
 pytestmark = pytest.mark.gpu

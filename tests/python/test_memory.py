@@ -1,8 +1,9 @@
 """Strides, alignment, outputs that the caller supplies, and empty and huge tensors."""
 
-import preamp
 import pytest
 import torch
+
+import preamp
 from helpers import DTYPES, FORMAT_NAMES, Guarded, activations, assert_quantizes, assert_same_bits, randn, short
 
 

@@ -1,9 +1,10 @@
 import itertools
 
-import preamp
 import pytest
-import reference
 import torch
+
+import preamp
+import reference
 from helpers import DTYPES, activations, assert_rounds_from, assert_same_bits, randn, short
 
 

@@ -1,9 +1,13 @@
 """Each format, byte for byte, against the reference and against torchao."""
 
-import preamp
 import pytest
-import reference
 import torch
+from torchao.prototype.mx_formats.config import ScaleCalculationMode
+from torchao.prototype.mx_formats.mx_tensor import to_mx
+from torchao.prototype.mx_formats.utils import to_blocked
+
+import preamp
+import reference
 from helpers import (
     DTYPES,
     FORMAT_NAMES,
@@ -15,9 +19,6 @@ from helpers import (
     bytes_of,
     short,
 )
-from torchao.prototype.mx_formats.config import ScaleCalculationMode
-from torchao.prototype.mx_formats.mx_tensor import to_mx
-from torchao.prototype.mx_formats.utils import to_blocked
 
 
 @pytest.mark.parametrize("format", FORMATS, ids=short)

@@ -6,9 +6,10 @@ import shutil
 import subprocess
 import sys
 
-import preamp
 import pytest
 import torch
+
+import preamp
 from helpers import DTYPES, FORMAT_NAMES, randn
 
 
