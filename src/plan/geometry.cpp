@@ -138,7 +138,7 @@ Spread spread_of(const RowConfig& config, Grid grid, u32 resident_blocks) {
   if (geometry.splits_rows != 0) spread.parts = std::min(kMostSplitBlocks / std::max(grid.row_blocks, 1U), kMostParts);
   if (geometry.prefetches != 0) {
     const int row_bytes = config.stages.width * (bytes_of(config.stages, kInput) + bytes_of(config.stages, kSecond));
-    spread.rows_ahead = kPrefetchBytes / row_bytes;
+    spread.rows_ahead = kPrefetchBytes / std::max(row_bytes, 1);
   }
   return spread;
 }
