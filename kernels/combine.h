@@ -12,8 +12,10 @@ PREAMP_INLINE auto add(const Fragment<kLeft, kChunks>& left, const Fragment<kRig
     // fp32 has more than twice the digits, so rounding once gives the bits of rounding to fp32 first.
     constexpr u32 kOnes = kResult == DType::bfloat16 ? 0x3f803f80 : 0x3c003c00;
     Fragment<kResult, kChunks> sum;
-  PREAMP_UNROLL for (int k = 0; k < kChunks; ++k) {
-      PREAMP_UNROLL for (int w = 0; w < Chunk<kResult>::kWords; ++w) {
+    PREAMP_UNROLL
+    for (int k = 0; k < kChunks; ++k) {
+      PREAMP_UNROLL
+      for (int w = 0; w < Chunk<kResult>::kWords; ++w) {
         sum.chunk[k].word[w] = pair_multiply_add<kResult>(left.chunk[k].word[w], kOnes, right.chunk[k].word[w]);
       }
     }

@@ -13,7 +13,8 @@ namespace preamp::device {
 template <bool kMayClip>
 PREAMP_INLINE u32 fp4_from_bf16(const Chunk<DType::bfloat16>& value) {
   u32 pair[4];
-  PREAMP_UNROLL for (int w = 0; w < 4; ++w) {
+  PREAMP_UNROLL
+  for (int w = 0; w < 4; ++w) {
     u32 bits = kMayClip ? bf16_pair_clamp(value.word[w], 0x40c040c0) : value.word[w];  // to 6
     bits = pair_multiply<DType::bfloat16>(bits, 0x00810081);                           // 1.0078 * 2^-126
     bits = pair_multiply<DType::float16>(bits, 0x3c0e3c0e);                            // 1.0137
@@ -36,25 +37,32 @@ PREAMP_INLINE Chunk<kQuantizer.element> encode_chunk(const Chunk<kType>& chunk, 
   constexpr DType kElement = kQuantizer.element;
   constexpr bool kMayClip = kQuantizer.rounding != ScaleRounding::ceil;
   Floats scaled;
-  PREAMP_UNROLL for (int i = 0; i < kChunk; ++i) scaled[i] = chunk[i] * multiplier;
+  PREAMP_UNROLL
+  for (int i = 0; i < kChunk; ++i) scaled[i] = chunk[i] * multiplier;
 
   Chunk<kElement> codes;
   if constexpr (kElement == DType::int8) {
-    const auto pair = [&](int i) { return permute(encode<kElement>(scaled[i]), encode<kElement>(scaled[i + 1]), 0x40); };
-    PREAMP_UNROLL for (int w = 0; w < 2; ++w) codes.word[w] = permute(pair(4 * w), pair(4 * w + 2), 0x5410);
+    const auto pair = [&](int i) {
+      return permute(encode<kElement>(scaled[i]), encode<kElement>(scaled[i + 1]), 0x40);
+    };
+    PREAMP_UNROLL
+    for (int w = 0; w < 2; ++w) codes.word[w] = permute(pair(4 * w), pair(4 * w + 2), 0x5410);
   } else if constexpr (kElement != DType::float4_e2m1x2) {
     const auto pair = [&](int i) { return to_fp8_pair<kElement>(scaled[i], scaled[i + 1]); };
-    PREAMP_UNROLL for (int w = 0; w < 2; ++w) codes.word[w] = join_halves(pair(4 * w), pair(4 * w + 2));
+    PREAMP_UNROLL
+    for (int w = 0; w < 2; ++w) codes.word[w] = join_halves(pair(4 * w), pair(4 * w + 2));
   } else if constexpr (kHardwareFp4) {
     codes.word[0] = to_fp4_word(scaled);
   } else if constexpr (kType == DType::bfloat16 && kQuantizer.format == FormatKind::mxfp4) {
     // The multiplier is a power of two, so the product is exact in bfloat16.
     Chunk<kType> exact = chunk;
-    PREAMP_UNROLL for (u32& word : exact.word) word = pair_multiply<kType>(word, upper_half_twice(to_bits(multiplier)));
+    PREAMP_UNROLL
+    for (u32& word : exact.word) word = pair_multiply<kType>(word, upper_half_twice(to_bits(multiplier)));
     codes.word[0] = fp4_from_bf16<kMayClip>(exact);
   } else {
     Chunk<DType::bfloat16> odd;
-    PREAMP_UNROLL for (int w = 0; w < 4; ++w) odd.word[w] = bf16_pair_to_odd(scaled[2 * w], scaled[2 * w + 1]);
+    PREAMP_UNROLL
+    for (int w = 0; w < 4; ++w) odd.word[w] = bf16_pair_to_odd(scaled[2 * w], scaled[2 * w + 1]);
     codes.word[0] = fp4_from_bf16<kMayClip>(odd);
   }
   return codes;
@@ -64,7 +72,8 @@ PREAMP_INLINE Chunk<kQuantizer.element> encode_chunk(const Chunk<kType>& chunk, 
 template <Quantizer kQuantizer, DType kType>
 PREAMP_INLINE Chunk<kQuantizer.element> encode_or_zero(const Chunk<kType>& chunk, float multiplier) {
   Chunk<kQuantizer.element> codes = encode_chunk<kQuantizer>(chunk, multiplier);
-  PREAMP_UNROLL for (u32& word : codes.word) word = multiplier == multiplier ? word : 0;
+  PREAMP_UNROLL
+  for (u32& word : codes.word) word = multiplier == multiplier ? word : 0;
   return codes;
 }
 
@@ -74,7 +83,8 @@ PREAMP_INLINE Chunk<kType> infinities_to_nan(Chunk<kType> chunk) {
   if constexpr (kType == DType::float32) {
     return Chunk<kType>::of([&](int i) { return Math::multiply_add(chunk[i], 0.F, chunk[i]); });
   } else {
-    PREAMP_UNROLL for (u32& word : chunk.word) word = pair_multiply_add<kType>(word, 0, word);
+    PREAMP_UNROLL
+    for (u32& word : chunk.word) word = pair_multiply_add<kType>(word, 0, word);
     return chunk;
   }
 }

@@ -24,7 +24,8 @@ struct Chunk {
   template <class Value>
   PREAMP_INLINE static Chunk of(Value value) {
     Chunk chunk;
-    PREAMP_UNROLL for (int w = 0; w < kWords; ++w) {
+    PREAMP_UNROLL
+    for (int w = 0; w < kWords; ++w) {
       if constexpr (kType == DType::float32) {
         chunk.word[w] = __builtin_bit_cast(u32, value(w));
       } else {
@@ -43,7 +44,8 @@ struct Fragment {
   template <class Value>
   PREAMP_INLINE static Fragment of(Value value) {
     Fragment fragment;
-    PREAMP_UNROLL for (int k = 0; k < kChunks; ++k) {
+    PREAMP_UNROLL
+    for (int k = 0; k < kChunks; ++k) {
       fragment.chunk[k] = Chunk<kType>::of([&](int i) { return value(k, i); });
     }
     return fragment;

@@ -32,8 +32,10 @@ PREAMP_INLINE void for_each_piece(const RowArguments& arguments, const Place<kCo
   u8* const first =
       row_start(arguments, kSharedByRows ? 0 : kConfig.stages.outer_axes, kSlot, kSharedByRows ? 0 : place.row) +
       place.column(0) / elements_per_item(kType) * stride;
-  PREAMP_UNROLL for (int k = 0; k < kConfig.geometry.chunks; ++k) {
-    PREAMP_UNROLL for (int byte = 0; byte < kChunkBytes; byte += kAccess.bytes) {
+  PREAMP_UNROLL
+  for (int k = 0; k < kConfig.geometry.chunks; ++k) {
+    PREAMP_UNROLL
+    for (int byte = 0; byte < kChunkBytes; byte += kAccess.bytes) {
       const int item = k * kConfig.geometry.step() / elements_per_item(kType) + byte / item_bytes(kType);
       if (place.holds(k, byte * kChunk / kChunkBytes)) {
         move(*reinterpret_cast<PieceOf<kSlot, kConfig>*>(first + item * stride), k, byte);
@@ -49,7 +51,8 @@ PREAMP_INLINE auto load(const RowArguments& arguments, const Place<kConfig>& pla
   if constexpr (kConfig.stages.type[kSlot] != DType::none) {
     for_each_piece<kSlot>(arguments, place, [&](const PieceOf<kSlot, kConfig>& source, int k, int byte) {
       const auto piece = source;
-      PREAMP_UNROLL for (u32 w = 0; w < ceil_div<u32>(sizeof(piece), 4); ++w) {
+      PREAMP_UNROLL
+      for (u32 w = 0; w < ceil_div<u32>(sizeof(piece), 4); ++w) {
         fragment.chunk[k].word[byte / 4 + w] |= u32{piece.word[w]} << byte % 4 * 8;
       }
     });
@@ -61,8 +64,10 @@ PREAMP_INLINE auto load(const RowArguments& arguments, const Place<kConfig>& pla
 /// has the first halves of its own chunk and its neighbour's, and the odd lane has the second halves.
 template <int kChunks>
 PREAMP_INLINE void exchange_halves(Fragment<DType::float32, kChunks>& fragment, bool odd) {
-  PREAMP_UNROLL for (auto& chunk : fragment.chunk) {
-    PREAMP_UNROLL for (int w = 0; w < 4; ++w) {
+  PREAMP_UNROLL
+  for (auto& chunk : fragment.chunk) {
+    PREAMP_UNROLL
+    for (int w = 0; w < 4; ++w) {
       const u32 first = chunk.word[w];
       const u32 second = chunk.word[w + 4];
       const u32 received = shuffle_xor(odd ? first : second, 1);
@@ -74,7 +79,8 @@ PREAMP_INLINE void exchange_halves(Fragment<DType::float32, kChunks>& fragment, 
 
 /// Does nothing if the operand is absent.
 template <Slot kSlot, RowConfig kConfig, DType kType, int kChunks>
-PREAMP_INLINE void store(const RowArguments& arguments, const Place<kConfig>& place, Fragment<kType, kChunks> fragment) {
+PREAMP_INLINE void store(const RowArguments& arguments, const Place<kConfig>& place,
+                         Fragment<kType, kChunks> fragment) {
   if constexpr (kConfig.stages.type[kSlot] != DType::none) {
     static_assert(kConfig.stages.type[kSlot] == kType);
     constexpr bool kExchanges = kType == DType::float32 && kConfig.access[kSlot].bytes == 16 &&
@@ -84,7 +90,8 @@ PREAMP_INLINE void store(const RowArguments& arguments, const Place<kConfig>& pl
     if (!place.live) return;
     for_each_piece<kSlot>(arguments, place, [&](PieceOf<kSlot, kConfig>& destination, int k, int byte) {
       PieceOf<kSlot, kConfig> piece;
-      PREAMP_UNROLL for (u32 w = 0; w < ceil_div<u32>(sizeof(piece), 4); ++w) {
+      PREAMP_UNROLL
+      for (u32 w = 0; w < ceil_div<u32>(sizeof(piece), 4); ++w) {
         piece.word[w] = fragment.chunk[k].word[byte / 4 + w] >> byte % 4 * 8;
       }
       (&destination)[kExchanges ? byte / 16 - odd : 0] = piece;

@@ -11,16 +11,20 @@ namespace preamp::device {
 template <Geometry kGeometry, int kChunks, class Step>
 PREAMP_INLINE float accumulate(const Floats (&value)[kChunks], Step step) {
   float by_chunk[kChunks] = {};
-  PREAMP_UNROLL for (int k = 0; k < kChunks; ++k) {
-    PREAMP_UNROLL for (int i = 0; i < kChunk; ++i) by_chunk[k] = step(by_chunk[k], value[k][i]);
+  PREAMP_UNROLL
+  for (int k = 0; k < kChunks; ++k) {
+    PREAMP_UNROLL
+    for (int i = 0; i < kChunk; ++i) by_chunk[k] = step(by_chunk[k], value[k][i]);
   }
   return fold_chunks<kGeometry>(by_chunk);
 }
 
 template <RowConfig kConfig, int kChunks>
 PREAMP_INLINE void subtract(Floats (&value)[kChunks], const Place<kConfig>& place, float offset) {
-  PREAMP_UNROLL for (int k = 0; k < kChunks; ++k) {
-    PREAMP_UNROLL for (int i = 0; i < kChunk; ++i) value[k][i] -= place.holds(k, i) ? offset : 0.F;
+  PREAMP_UNROLL
+  for (int k = 0; k < kChunks; ++k) {
+    PREAMP_UNROLL
+    for (int i = 0; i < kChunk; ++i) value[k][i] -= place.holds(k, i) ? offset : 0.F;
   }
 }
 
@@ -31,8 +35,10 @@ PREAMP_INLINE Moments measure(Floats (&value)[kChunks], const Place<kConfig>& pl
   constexpr auto kCount = static_cast<float>(kConfig.stages.width > 0 ? kConfig.stages.width : 1);
   const auto plus = [](float total, float x) { return total + x; };
   const auto plus_square = [](float total, float x) { return Math::multiply_add(x, x, total); };
-  PREAMP_UNROLL for (int k = 0; k < kChunks; ++k) {
-    PREAMP_UNROLL for (int i = 0; i < kChunk; ++i) value[k][i] = kUse == 0 ? row.chunk[k][i] : row.chunk[k][i] * factor;
+  PREAMP_UNROLL
+  for (int k = 0; k < kChunks; ++k) {
+    PREAMP_UNROLL
+    for (int i = 0; i < kChunk; ++i) value[k][i] = kUse == 0 ? row.chunk[k][i] : row.chunk[k][i] * factor;
   }
   float mean = 0;
   if constexpr (kConfig.stages.norm == NormKind::layer) {

@@ -12,11 +12,13 @@ namespace preamp::device {
 template <int kLanes, int kBatch, DType kType, int kChunks>
 PREAMP_INLINE float amax_of_own_block(const Fragment<kType, kChunks>& row, int first) {
   u32 by_chunk[kBatch] = {};
-  PREAMP_UNROLL for (int j = 0; j < kBatch; ++j) {
+  PREAMP_UNROLL
+  for (int j = 0; j < kBatch; ++j) {
     if (first + j < kChunks) by_chunk[j] = peak_of(row.chunk[first + j]);
   }
   u32 peak = reduce_and_scatter<1>(by_chunk, [](u32 a, u32 b) { return larger_magnitude<kType>(a, b); });
-  PREAMP_UNROLL for (int mask = kBatch; mask < kLanes; mask *= 2) {
+  PREAMP_UNROLL
+  for (int mask = kBatch; mask < kLanes; mask *= 2) {
     peak = larger_magnitude<kType>(peak, shuffle_xor(peak, mask));
   }
   return from_bits(peak_bits<kType>(peak));
@@ -33,13 +35,15 @@ PREAMP_INLINE void scale_blocks(float (&multiplier)[kChunks], const RowArguments
   constexpr int kBatch = kLanes < next_power_of_two(kChunks) ? kLanes : next_power_of_two(kChunks);
   const RowScales<kConfig> scales(arguments, place.row);
   const u32 member = place.lane % kLanes;
-  PREAMP_UNROLL for (int first = 0; first < kChunks; first += kBatch) {
+  PREAMP_UNROLL
+  for (int first = 0; first < kChunks; first += kBatch) {
     const Scale<float> scale = group_scale<Math>(kQuantizer, amax_of_own_block<kLanes, kBatch>(row, first), global);
     const u32 block = place.column(first + member) / kLength;
     const int count = kChunks - first < kBatch ? kChunks - first : kBatch;
     const bool inside = place.holds_everywhere(first + count - 1) || block < RowScales<kConfig>::kBlocks;
     if (place.live && (count == kLanes || member < count) && inside) scales.write(block, scale.code);
-    PREAMP_UNROLL for (int j = 0; j < count; ++j) {
+    PREAMP_UNROLL
+    for (int j = 0; j < count; ++j) {
       multiplier[first + j] = kBatch == 1 ? scale.multiplier : broadcast<kLanes>(scale.multiplier, j);
     }
   }
@@ -51,8 +55,10 @@ template <int kThreads, RowConfig kConfig, DType kType, int kChunks>
 PREAMP_INLINE float scale_fragment(const RowArguments& arguments, const Place<kConfig>& place,
                                    const Fragment<kType, kChunks>& row) {
   constexpr Quantizer kQuantizer = kConfig.stages.quantizer;
-  const Scale<float> scale = group_scale<Math>(kQuantizer, from_bits(amax_over_threads<kThreads>(row, place.phase)), 1.F);
-  const bool leads = scales_rows(kQuantizer.format) ? place.leads_row() : place.live && place.lane % kThreads == 0 && place.holds(0);
+  const Scale<float> scale =
+      group_scale<Math>(kQuantizer, from_bits(amax_over_threads<kThreads>(row, place.phase)), 1.F);
+  const bool leads =
+      scales_rows(kQuantizer.format) ? place.leads_row() : place.live && place.lane % kThreads == 0 && place.holds(0);
   if (leads) RowScales<kConfig>(arguments, place.row).write(block_of(kQuantizer.format, place.column(0)), scale.code);
   return scale.multiplier;
 }
@@ -69,13 +75,15 @@ PREAMP_INLINE void quantize(const RowArguments& arguments, const Place<kConfig>&
     shared = scale_fragment<kQuadIsBlock ? 4 : kGeometry.lanes * kGeometry.tiles>(arguments, place, row);
   }
   float multiplier[kChunks];
-  PREAMP_UNROLL for (float& value : multiplier) value = shared;
+  PREAMP_UNROLL
+  for (float& value : multiplier) value = shared;
   if constexpr (block_length(kQuantizer.format) != 0 && !kQuadIsBlock) {
     scale_blocks(multiplier, arguments, place, row, tensor_multiplier);
   }
 
   Fragment<kQuantizer.element, kChunks> codes;
-  PREAMP_UNROLL for (int k = 0; k < kChunks; ++k) {
+  PREAMP_UNROLL
+  for (int k = 0; k < kChunks; ++k) {
     if constexpr (keeps_nan_codes(kConfig.stages)) {
       codes.chunk[k] = encode_chunk<kQuantizer>(infinities_to_nan(row.chunk[k]), multiplier[k]);
     } else {
@@ -91,13 +99,15 @@ PREAMP_INLINE auto dequantize(const RowArguments& arguments, const Place<kConfig
   constexpr int kChunks = kConfig.geometry.chunks;
   const auto codes = load<kCodes>(arguments, place);
   float scale[kChunks];
-  PREAMP_UNROLL for (int k = 0; k < kChunks; ++k) {
+  PREAMP_UNROLL
+  for (int k = 0; k < kChunks; ++k) {
     scale[k] = 1.F;
     if (kFormat != FormatKind::fp8_tensor && place.holds(k)) {
       scale[k] = RowScales<kConfig>(arguments, place.row).read(block_of(kFormat, place.column(k)));
     }
   }
-  return Fragment<kConfig.stages.result, kChunks>::of([&](int k, int i) { return codes.chunk[k][i] * scale[k] * global; });
+  return Fragment<kConfig.stages.result, kChunks>::of(
+      [&](int k, int i) { return codes.chunk[k][i] * scale[k] * global; });
 }
 
 }  // namespace preamp::device

@@ -51,7 +51,8 @@ PREAMP_INLINE void transform_rows(const RowArguments& arguments, u32& block, flo
   if constexpr (kGeometry.persistent == 0) {
     run_stages(arguments, place, inputs, affine, multiplier);
   } else {
-  PREAMP_ROLLED for (u32 turn = 1; block < arguments.row_blocks; ++turn) {
+    PREAMP_ROLLED
+    for (u32 turn = 1; block < arguments.row_blocks; ++turn) {
       block += grid_blocks();
       const Place<kConfig> next(arguments.rows, block, turn);
       const Inputs<kConfig> current = inputs;
@@ -86,7 +87,8 @@ PREAMP_INLINE void run_row_pass(const RowArguments& arguments) {
     if constexpr (kConfig.geometry.persistent == 0) return;
   }
   if constexpr (kHasTrailer) {
-    PREAMP_ROLLED for (; block < arguments.blocks; block += grid_blocks()) {
+    PREAMP_ROLLED
+    for (; block < arguments.blocks; block += grid_blocks()) {
       run_trailer<kConfig>(arguments, block - arguments.row_blocks, tensor_value);
     }
   }

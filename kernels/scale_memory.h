@@ -24,7 +24,8 @@ struct RowScales {
     store_code<kType>(start, scale_block_offset(kLayout, block, rows), code);
   }
   PREAMP_INLINE void zero_padding_blocks() const {
-    PREAMP_UNROLL for (int block = kBlocks; block < padded_blocks(kLayout, kBlocks); ++block) write(block, 0);
+    PREAMP_UNROLL
+    for (int block = kBlocks; block < padded_blocks(kLayout, kBlocks); ++block) write(block, 0);
   }
 };
 
@@ -36,7 +37,8 @@ PREAMP_INLINE void zero_padding_rows(const RowArguments& arguments, u32 index) {
   constexpr u32 kBlocksPerStore = kConfig.padding_bytes / item_bytes(Scales::kType);
   if constexpr (kBand > 1) {
     const i64 first_row = padded_rows(Scales::kLayout, arguments.rows) - kBand;
-    PREAMP_ROLLED for (u32 i = 0; i < kPaddingStoresPerThread; ++i) {
+    PREAMP_ROLLED
+    for (u32 i = 0; i < kPaddingStoresPerThread; ++i) {
       const u32 store = (index * kPaddingStoresPerThread + i) * kConfig.geometry.threads() + thread_index();
       // Rows a quarter of a band apart are neighbours in a swizzled tile.
       const i64 row = first_row + (store % 4 * (kBand / 4) + store % kBand / 4);

@@ -16,7 +16,8 @@ PREAMP_INLINE F normal_cdf(F x) {
                             0.0759729594F,  0.131263614F, 0.149270803F,  0.14961943F};
   const F t = Math::reciprocal(Math::multiply_add(from_bits<F>(magnitude_bits(x)), splat<F>(0.375F), splat<F>(1.F)));
   F sum = splat<F>(kFit[0]);
-  PREAMP_UNROLL for (int i = 1; i < 9; ++i) sum = Math::multiply_add(sum, t, splat<F>(kFit[i]));
+  PREAMP_UNROLL
+  for (int i = 1; i < 9; ++i) sum = Math::multiply_add(sum, t, splat<F>(kFit[i]));
   const F tail = sum * t * Math::exp2(x * x * (-0.5F * kLog2E));
   return x < 0.F ? tail : 1.F - tail;
 }

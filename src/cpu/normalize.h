@@ -13,10 +13,13 @@ template <class Term>
   constexpr int kVectors = kSumLanes / kLanes;
   Floats total[kVectors] = {};
   for (i64 column = 0; column < row.padded; column += kSumLanes) {
-  PREAMP_UNROLL for (i64 v = 0; v < kVectors; ++v) total[v] += term(row(column + v * kLanes));
+    PREAMP_UNROLL
+    for (i64 v = 0; v < kVectors; ++v) total[v] += term(row(column + v * kLanes));
   }
-  PREAMP_UNROLL for (int half = kVectors / 2; half > 0; half /= 2) {
-    PREAMP_UNROLL for (int v = 0; v < half; ++v) total[v] += total[v + half];
+  PREAMP_UNROLL
+  for (int half = kVectors / 2; half > 0; half /= 2) {
+    PREAMP_UNROLL
+    for (int v = 0; v < half; ++v) total[v] += total[v + half];
   }
   if constexpr (kLanes > 8) total[0] += shuffle(total[0], total[0], [](int lane) { return lane ^ 8; });
   if constexpr (kLanes > 4) total[0] += shuffle(total[0], total[0], [](int lane) { return lane ^ 4; });

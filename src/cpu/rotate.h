@@ -22,18 +22,22 @@ void rotate_blocks(const RowBuffer row, const RowBuffer factors) {
   constexpr i64 kVectors = ceil_div(kBlock, kLanes);
   for (i64 column = 0; column < row.padded; column += kVectors * kLanes) {
     Floats tile[kVectors];
-  PREAMP_UNROLL for (i64 v = 0; v < kVectors; ++v) {
+    PREAMP_UNROLL
+    for (i64 v = 0; v < kVectors; ++v) {
       tile[v] = butterflies_within<kBlock>(row(column + v * kLanes) * factors(v * kLanes));
     }
-    PREAMP_UNROLL for (int step = 1; step < kVectors; step *= 2) {
-      PREAMP_UNROLL for (int v = 0; v < kVectors; ++v) {
+    PREAMP_UNROLL
+    for (int step = 1; step < kVectors; step *= 2) {
+      PREAMP_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
         if ((v & step) != 0) continue;
         const Floats difference = tile[v] - tile[v + step];
         tile[v] += tile[v + step];
         tile[v + step] = difference;
       }
     }
-    PREAMP_UNROLL for (i64 v = 0; v < kVectors; ++v) store(row.values + column + v * kLanes, tile[v]);
+    PREAMP_UNROLL
+    for (i64 v = 0; v < kVectors; ++v) store(row.values + column + v * kLanes, tile[v]);
   }
 }
 

@@ -63,7 +63,8 @@ PREAMP_INLINE void for_each_vector(const Row strip, Direct direct) {
   const int adjacent = strip.stride == kItem ? strip.width & -kGroup : 0;
   for (i64 column = 0; column < adjacent; column += kGroup) {
     if constexpr (kWrites) strip.prefetch(column);
-  PREAMP_UNROLL for (i64 at = 0; at < kGroup; at += kLanes) direct(column + at, strip.start + (column + at) / kPerItem * kItem);
+    PREAMP_UNROLL
+    for (i64 at = 0; at < kGroup; at += kLanes) direct(column + at, strip.start + (column + at) / kPerItem * kItem);
   }
   for (i64 column = adjacent; column < strip.width; column += kLanes) {
     u8 copy[sizeof(Floats)] = {};
