@@ -1,7 +1,6 @@
 """Allocates a call's outputs and launches it. Every line of a warm call shows in its host time."""
 
 import functools
-from collections.abc import Hashable
 from numbers import Real
 from typing import Any
 
@@ -31,17 +30,16 @@ def run(
 ) -> Any:
     """`options` are the arguments of a Recipe; `second` is the residual or `up`."""
     try:
-        plan = _plans.get(
-            (options, x.shape, x.dtype, x.device, None if second is None else second.dtype, scale is None)
-        )
+        key: object = (options, x.shape, x.dtype, x.device, None if second is None else second.dtype, scale is None)
+        plan = _plans.get(key)
         recording = is_grad_enabled()
         for tensor in (x, second, weight, bias):
             if tensor is not None and (tensor.is_neg() or (recording and tensor.requires_grad)):
                 _check_inputs(options, x, second, weight, bias)
     except (AttributeError, TypeError):
-        plan = None
+        key = plan = None
     if plan is None:
-        plan = _make_plan(options, x, second, weight, bias, scale)
+        plan = _make_plan(key, options, x, second, weight, bias, scale)
     if plan.gpu != plan.current_gpu():
         with torch.cuda.device(plan.gpu):
             return run(options, x, second, weight, bias, scale, out, residual_out, unquantized)
@@ -75,16 +73,17 @@ def run(
     return out if residual_out is None else (out, residual_out)
 
 
-def _make_plan(options: tuple[Any, ...], x: Tensor, second: Any, weight: Any, bias: Any, scale: Any) -> Plan:
-    """Or explains what is wrong with the arguments."""
+def _make_plan(
+    key: object, options: tuple[Any, ...], x: Tensor, second: Any, weight: Any, bias: Any, scale: Any
+) -> Plan:
+    """Or explains what is wrong with the arguments. `key` is None if they gave none that can be hashed."""
     _check_inputs(options, x, second, weight, bias)
-    hashable = all(isinstance(option, Hashable) for option in options)
-    recipe = (_cached_recipe if hashable else Recipe)(*options)
+    recipe = (Recipe if key is None else _cached_recipe)(*options)
     plan = Plan(recipe, x, second, weight, bias, None if scale is None else _read_scale(scale, x))
     if len(_plans) >= _PLANS_KEPT:
         _plans.clear()
-    if hashable:
-        _plans[options, x.shape, x.dtype, x.device, None if second is None else second.dtype, scale is None] = plan
+    if key is not None:
+        _plans[key] = plan
     return plan
 
 
