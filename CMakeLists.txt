@@ -21,7 +21,7 @@ if(PREAMP_DEVELOP)
 endif()
 include_directories(. include)
 
-file(GLOB device_sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} kernels/*.h kernels/*.cu numerics/*.h
+file(GLOB_RECURSE device_sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} kernels/*.h kernels/*.cu numerics/*.h
      include/preamp/enums.h)
 add_custom_command(
   OUTPUT embedded_sources.cpp
@@ -30,7 +30,8 @@ add_custom_command(
   DEPENDS ${device_sources} cmake/embed_sources.cmake
   VERBATIM)
 
-file(GLOB host_sources CONFIGURE_DEPENDS src/*.cpp src/plan/*.cpp src/cuda/*.cpp src/cpu/backend.cpp)
+file(GLOB host_sources CONFIGURE_DEPENDS src/*.cpp src/plan/*.cpp src/cuda/*.cpp src/cpu/backend.cpp src/cpu/bands.cpp
+     src/cpu/reference.cpp)
 add_library(preamp STATIC ${host_sources} embedded_sources.cpp)
 add_library(preamp::preamp ALIAS preamp)
 target_include_directories(preamp PUBLIC include)
@@ -39,7 +40,7 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 target_link_libraries(preamp PRIVATE OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 
 function(add_instruction_set name)
-  add_library(preamp_${name} OBJECT src/cpu/rows.cpp)
+  add_library(preamp_${name} OBJECT src/cpu/forward.cpp src/cpu/backward.cpp)
   target_compile_definitions(preamp_${name} PRIVATE PREAMP_ISA=${name})
   target_compile_options(preamp_${name} PRIVATE ${ARGN})
   target_sources(preamp PRIVATE $<TARGET_OBJECTS:preamp_${name}>)

@@ -1,4 +1,4 @@
-"""Times every chain on the GPU if there is one, else the CPU, and writes JSON, a table and a chart."""
+"""Times chains and norms on the GPU if there is one, else the CPU, and writes JSON, tables and a chart."""
 
 import argparse
 import importlib.metadata
@@ -12,10 +12,11 @@ from typing import Any
 
 import torch
 
-from benchmarks import first_call, report, timing
+from benchmarks import first_call, norm_report, report, timing
 from benchmarks.cases import CHAINS, CPU_ONLY_CHAINS, cases
 from benchmarks.contenders import CONTENDERS, installed
-from benchmarks.measure import measure, roof_rate
+from benchmarks.measure import AnyCase, measure, roof_rate
+from benchmarks.norm_cases import norm_cases
 
 DISTRIBUTIONS = {"flashinfer": "flashinfer-python", "cudnn": "nvidia-cudnn-frontend", "quack": "quack-kernels"}
 MODEL_WIDTHS = [2880, 4096, 5120, 7168, 8192]
@@ -29,6 +30,7 @@ DEFAULT_SHAPES = {
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="benchmark", description=__doc__)
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("--suites", nargs="+", choices=["chains", "norms"], default=["chains", "norms"])
     parser.add_argument("--rows", type=int, nargs="+")
     parser.add_argument("--widths", type=int, nargs="+")
     parser.add_argument("--chains", default="", help="a regular expression that names must contain")
@@ -50,30 +52,41 @@ def describe(device: str, names: list[str]) -> dict[str, Any]:
     return {"device": device, "hardware": hardware, "versions": versions}
 
 
-def main() -> None:
-    arguments = parse_arguments()
-    device = arguments.device
-    names = installed(device) if arguments.peers is None else ["preamp", *arguments.peers]
-    chains = CHAINS if device == "cuda" else CHAINS + CPU_ONLY_CHAINS
-    chains = [chain for chain in chains if re.search(arguments.chains, chain.name)]
-    shapes = DEFAULT_SHAPES[device]
+def choose_cases(arguments: argparse.Namespace, suite: str) -> list[AnyCase]:
+    device, shapes = arguments.device, None
     if arguments.rows or arguments.widths:
         shapes = list(itertools.product(arguments.rows or [32, 16384], arguments.widths or MODEL_WIDTHS))
-    chosen = cases(chains, shapes, device)
-    if device == "cpu":
-        timing.keep_freed_memory()
+    chains = CHAINS if device == "cuda" else CHAINS + CPU_ONLY_CHAINS
+    every = norm_cases(device, shapes) if suite == "norms" else cases(chains, shapes or DEFAULT_SHAPES[device], device)
+    return [case for case in every if re.search(arguments.chains, case.name)]
+
+
+def run_suite(arguments: argparse.Namespace, suite: str, chosen: list[AnyCase]) -> str:
+    device = arguments.device
+    names = installed(device) if arguments.peers is None else ["preamp", *arguments.peers]
     results = describe(device, names) | {"roof_bytes_per_us": roof_rate(device)}
     if device == "cuda":
         timing.release_graphs()
-        results["first_call_ms"] = first_call.measure()
-    order = [(case.chain.name, case.width, case.rows) for case in chosen]
+        if suite == "chains":
+            results["first_call_ms"] = first_call.measure()
+    order = [(case.name, case.variant) for case in chosen]
     records = measure(chosen, names, device, arguments.processes)
-    results["cases"] = sorted(records, key=lambda case: order.index((case["chain"], case["width"], case["rows"])))
+    results["cases"] = sorted(records, key=lambda case: order.index((case["chain"], case["variant"])))
 
     arguments.output.mkdir(parents=True, exist_ok=True)
     rounded = json.loads(json.dumps(results), parse_float=lambda text: round(float(text), 2))
-    (arguments.output / f"{device}.json").write_text(json.dumps(rounded) + "\n")
-    print(report.write(rounded, arguments.output))
+    name, writer = (f"{device}-norms", norm_report.write) if suite == "norms" else (device, report.write)
+    (arguments.output / f"{name}.json").write_text(json.dumps(rounded) + "\n")
+    return writer(rounded, arguments.output)
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    if arguments.device == "cpu":
+        timing.keep_freed_memory()
+    for suite in arguments.suites:
+        if chosen := choose_cases(arguments, suite):
+            print(run_suite(arguments, suite, chosen))
 
 
 if __name__ == "__main__":

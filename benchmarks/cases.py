@@ -9,6 +9,7 @@ from torch import Tensor
 EPS = 1e-6
 # Rotating over several sets keeps large inputs out of the cache.
 INPUT_SETS = 4
+HOST_TIME_ROWS = 32
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,18 @@ class Case:
     rows: int
     width: int
     device: str
+
+    @property
+    def name(self) -> str:
+        return self.chain.name
+
+    @property
+    def variant(self) -> str:
+        return str([self.rows, self.width])
+
+    @property
+    def times_host(self) -> bool:
+        return self.device == "cuda" and self.rows == HOST_TIME_ROWS
 
     @property
     def bytes_moved(self) -> int:

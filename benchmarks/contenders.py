@@ -42,14 +42,17 @@ def with_eager(case: Case, inputs: Inputs) -> Call:
 
 
 @functools.cache
-def _compiled(case: Case) -> Callable[..., object]:
-    # Dynamo checks every variant of a code object on each call, so each case gets a code object of its own.
-    evaluate = types.FunctionType(formulation.evaluate.__code__.replace(), vars(formulation))
-    return torch.compile(evaluate, fullgraph=True, dynamic=False, options={"coordinate_descent_tuning": True})
+def compile_alone(function: Callable[..., Any], case: object) -> Callable[..., Any]:
+    """Dynamo checks every variant of a code object on each call, so each case gets a code object of its own."""
+    copy = types.FunctionType(function.__code__.replace(), function.__globals__)
+    return torch.compile(copy, fullgraph=True, dynamic=False, options={"coordinate_descent_tuning": True})
 
 
 def with_compile(case: Case, inputs: Inputs) -> Call:
-    compiled, matrix = _compiled(case), formulation.sylvester(case.chain.rotate or 1, case.device)
+    compiled, matrix = (
+        compile_alone(formulation.evaluate, case),
+        formulation.sylvester(case.chain.rotate or 1, case.device),
+    )
     return lambda: compiled(case.chain, inputs, matrix)
 
 
@@ -113,49 +116,13 @@ def with_quack(case: Case, inputs: Inputs) -> Call | None:
     }.get(case.chain.name)
 
 
-@functools.cache
-def _cudnn_graph(case: Case) -> tuple[Any, Any, dict[str, Any]]:
-    import cudnn
-
-    types, chain, handle = cudnn.data_type, case.chain, cudnn.create_handle()
-    graph = cudnn.pygraph(handle=handle, intermediate_data_type=types.FLOAT, compute_data_type=types.FLOAT)
-    nodes: dict[str, Any] = {}
-
-    def node(name: str, rows: int, width: int, dtype: Any = types.BFLOAT16, **options: Any) -> Any:
-        nodes[name] = graph.tensor(dim=[rows, width, 1, 1], stride=[width, 1, width, width], data_type=dtype, **options)
-        return nodes[name]
-
-    x, weight = node("x", case.rows, case.width), node("weight", 1, case.width)
-    eps, phase = node("eps", 1, 1, types.FLOAT, is_pass_by_value=True), cudnn.norm_forward_phase.INFERENCE
-    if chain.head == "rms_norm":
-        y = graph.rmsnorm(norm_forward_phase=phase, input=x, scale=weight, epsilon=eps)[0]
-    else:
-        y = graph.layernorm(
-            norm_forward_phase=phase, input=x, scale=weight, bias=node("bias", 1, case.width), epsilon=eps
-        )[0]
-    if chain.format:
-        y = graph.mul(y, node("scale", 1, 1, types.FLOAT))
-    nodes["y"] = y.set_output(True).set_data_type(types.FP8_E4M3 if chain.format else types.BFLOAT16)
-    graph.build([cudnn.heur_mode.A, cudnn.heur_mode.FALLBACK])
-    return graph, handle, nodes
-
-
 def with_cudnn(case: Case, inputs: Inputs) -> Call | None:
-    import cudnn
+    from benchmarks import cudnn_norms
 
     if case.chain.name not in ("rms_norm", "layer_norm", "rms_norm, fp8_tensor"):
         return None
-    graph, handle, nodes = _cudnn_graph(case)
-    y = torch.empty_like(inputs.x, dtype=torch.float8_e4m3fn if case.chain.format else None)
-    tensors = inputs._asdict() | {"y": y, "eps": torch.full((1, 1, 1, 1), EPS)}
-    bound = {node: tensors[name] for name, node in nodes.items()}
-    workspace = torch.empty(graph.get_workspace_size(), dtype=torch.uint8, device=case.device)
-
-    def call() -> None:
-        cudnn.set_stream(handle=handle, stream=torch.cuda.current_stream().cuda_stream)
-        graph.execute(bound, workspace, handle=handle)
-
-    return call
+    scale = inputs.scale if case.chain.format else None
+    return cudnn_norms.forward(str(case.chain.head), inputs.x, inputs.weight, inputs.bias, scale)
 
 
 CONTENDERS: dict[str, Callable[[Case, Inputs], Call | None]] = {

@@ -8,17 +8,19 @@ import multiprocessing
 import os
 import queue
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 
 from benchmarks import timing
 from benchmarks.cases import INPUT_SETS, Case
-from benchmarks.contenders import CONTENDERS
+from benchmarks.contenders import CONTENDERS, Call
+from benchmarks.norm_cases import NormCase
+from benchmarks.norm_contenders import NORM_CONTENDERS
 
 Record = dict[str, Any]
-HOST_TIME_ROWS = 32
+AnyCase = Case | NormCase
 
 
 def roof_rate(device: str) -> float:
@@ -30,20 +32,24 @@ def roof_rate(device: str) -> float:
     return moved / (timing.replayed(calls, moved) if device == "cuda" else timing.on_host(calls, INPUT_SETS))
 
 
-def _time(case: Case, calls: timing.Calls) -> float:
+def _call(name: str, case: AnyCase, inputs: Any) -> Call | None:
+    return CONTENDERS[name](case, inputs) if isinstance(case, Case) else NORM_CONTENDERS[name](case, inputs)
+
+
+def _time(case: AnyCase, calls: timing.Calls) -> float:
     if case.device == "cuda":
         return timing.replayed(calls, case.bytes_moved)
     return timing.on_host(calls, INPUT_SETS * min(max(2**22 // case.bytes_moved, 1), 50), repeats=3)
 
 
-def _warm_up(case: Case, names: list[str]) -> Record:
+def _warm_up(case: AnyCase, names: list[str]) -> Record:
     """Compiles and tunes. A peer that fails on a case is recorded as such."""
-    record: Record = {"chain": case.chain.name, "rows": case.rows, "width": case.width, "bytes": case.bytes_moved}
-    record |= {"us": {}, "host_us": {}, "failed": {}}
+    record: Record = {"chain": case.name, "variant": case.variant, "rows": case.rows, "width": case.width}
+    record |= {"bytes": case.bytes_moved, "us": {}, "host_us": {}, "failed": {}}
     inputs = case.make_inputs()
     for name in names:
         try:
-            if (call := CONTENDERS[name](case, inputs)) is not None:
+            if (call := _call(name, case, inputs)) is not None:
                 call()
                 record["us"][name] = None
         except Exception as error:
@@ -53,14 +59,14 @@ def _warm_up(case: Case, names: list[str]) -> Record:
     return record
 
 
-def _measure(case: Case, record: Record) -> Record:
+def _measure(case: AnyCase, record: Record) -> Record:
     sets = [case.make_inputs() for _ in range(INPUT_SETS)]
     record["elementwise_us"] = _time(case, [inputs.x.neg for inputs in sets])
     # A shared CPU has slow spells, so there the contenders take turns and each keeps its best.
     for name in list(record["us"]) * (3 if case.device == "cpu" else 1):
-        calls = [call for inputs in sets if (call := CONTENDERS[name](case, inputs))]
+        calls = [call for inputs in sets if (call := _call(name, case, inputs))]
         record["us"][name] = min(_time(case, calls), record["us"][name] or math.inf)
-        if case.device == "cuda" and case.rows == HOST_TIME_ROWS and (name != "eager" or case.chain.is_single):
+        if case.times_host and (name != "eager" or "," not in case.name):
             record["host_us"][name] = timing.on_host(calls, 100, repeats=9)
     return record
 
@@ -94,7 +100,7 @@ def _work(names: list[str], jobs: Any, results: Any, lock: Any, all_compiled: An
     all_compiled.wait()
 
 
-def measure(cases: list[Case], names: list[str], device: str, processes: int) -> Iterator[Record]:
+def measure(cases: Sequence[AnyCase], names: list[str], device: str, processes: int) -> Iterator[Record]:
     if device == "cpu" or processes == 1:
         yield from (_measure(case, _warm_up(case, names)) for case in cases)
         return

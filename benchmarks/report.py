@@ -38,7 +38,7 @@ def goal(case: Record, results: Record) -> float:
     return float(roof / (0.9 if chain.rotate or chain.is_four_bit else 0.95))
 
 
-def _table(header: Iterable[object], rows: Iterable[Iterable[object]]) -> str:
+def table(header: Iterable[object], rows: Iterable[Iterable[object]]) -> str:
     lines = [[*map(str, header)], *([*map(str, row)] for row in rows)]
     lines.insert(1, ["---"] * len(lines[0]))
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
@@ -48,17 +48,31 @@ def _by_width(cases: list[Record], cell: Callable[[Record], str]) -> str:
     widths = sorted({case["width"] for case in cases})
     cells = {(case["chain"], case["width"]): cell(case) for case in cases}
     chains = dict.fromkeys(case["chain"] for case in cases)
-    return _table(["Chain", *widths], ([chain, *(cells.get((chain, w), "") for w in widths)] for chain in chains))
+    return table(["Chain", *widths], ([chain, *(cells.get((chain, w), "") for w in widths)] for chain in chains))
+
+
+def cell(case: Record, results: Record, goal: float, shows_share: bool) -> str:
+    ours, (peer, name) = case["us"]["preamp"], best_peer(case)
+    digits = 2 if ours < 10 else 1 if ours < 100 else 0
+    share = f" ({case['bytes'] / results['roof_bytes_per_us'] / ours:.0%})" if shows_share else ""
+    mark = "" if ours <= goal else "†"
+    return f"**{ours:.{digits}f}**{mark}{share} / {peer:.{digits}f} {name.removesuffix('_kernel')}"
+
+
+def conditions(results: Record) -> str:
+    return (
+        f"With {', '.join(f'{package} {version}' for package, version in results['versions'].items())}. "
+        f"The roof is {results['roof_bytes_per_us'] / 1000:.0f} GB/s. A cell has **preamp's microseconds** (its share "
+        "of the roof) / the best peer's. † marks a time over its goal."
+    )
+
+
+def failures(results: Record) -> list[str]:
+    failed = sorted({f"{name} on {case['chain']}" for case in results["cases"] for name in case["failed"]})
+    return [f"Peers that raised an error on some shapes: {'; '.join(failed)}."] if failed else []
 
 
 def _times(results: Record) -> list[str]:
-    def cell(case: Record) -> str:
-        ours, (peer, name) = case["us"]["preamp"], best_peer(case)
-        digits = 2 if ours < 10 else 1 if ours < 100 else 0
-        share = f" ({case['bytes'] / results['roof_bytes_per_us'] / ours:.0%})" if case["rows"] > 1024 else ""
-        mark = "" if ours <= goal(case, results) else "†"
-        return f"**{ours:.{digits}f}**{mark}{share} / {peer:.{digits}f} {name.removesuffix('_kernel')}"
-
     sections = []
     for rows in sorted({case["rows"] for case in results["cases"]}, reverse=True):
         cases = [case for case in results["cases"] if case["rows"] == rows]
@@ -68,7 +82,7 @@ def _times(results: Record) -> list[str]:
             f"## {rows} row{'s' * (rows != 1)}",
             f"{met} of {len(cases)} cases meet their goal. "
             f"An elementwise kernel takes {', '.join(f'{floor[width]:.2f}' for width in sorted(floor))}.",
-            _by_width(cases, cell),
+            _by_width(cases, lambda case: cell(case, results, goal(case, results), case["rows"] > 1024)),
         ]
     return sections
 
@@ -86,9 +100,9 @@ def _overheads(results: Record) -> list[str]:
     return [
         "## Host time of one Python call",
         "Microseconds at 32 rows: the median over widths.",
-        _table(["Chain", *names], ([chain, *(median(chain, name) for name in names)] for chain in chains)),
+        table(["Chain", *names], ([chain, *(median(chain, name) for name in names)] for chain in chains)),
         "## First call of a kernel",
-        _table(
+        table(
             ["Milliseconds", "First in the process", "Median of the others", "Slowest of the others"],
             (
                 [name, *(f"{t:.1f}" for t in (ms[0], statistics.median(ms[1:]), max(ms[1:])))]
@@ -124,16 +138,13 @@ def _draw(results: Record, path: Path) -> None:
 def write(results: Record, folder: Path) -> str:
     device = results["device"]
     _draw(results, folder / f"{device}.svg")
-    failures = sorted({f"{name} on {case['chain']}" for case in results["cases"] for name in case["failed"]})
     sections = [
         f"# Times on {results['hardware']}",
-        f"With {', '.join(f'{package} {version}' for package, version in results['versions'].items())}. "
-        f"The roof is {results['roof_bytes_per_us'] / 1000:.0f} GB/s. Columns are widths. A cell has **preamp's "
-        "microseconds** (its share of the roof) / the best peer's. † marks a time over its goal.",
+        f"{conditions(results)} Columns are widths.",
         f"![Share of the roof]({device}.svg)",
         *_times(results),
         *(_overheads(results) if device == "cuda" else []),
-        *([f"Peers that raised an error on some shapes: {'; '.join(failures)}."] if failures else []),
+        *failures(results),
     ]
     text = "\n\n".join(sections) + "\n"
     (folder / f"{device}.md").write_text(text)

@@ -1,11 +1,12 @@
 """Clocks. Each returns microseconds a call, as a median."""
 
+import contextlib
 import ctypes
 import functools
 import itertools
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 
@@ -28,6 +29,16 @@ def _capture_context() -> tuple[torch.cuda.Stream, torch.cuda.CUDAGraph]:
     with torch.cuda.graph(anchor, stream=stream):
         torch.zeros(1, device="cuda")
     return stream, anchor
+
+
+@contextlib.contextmanager
+def on_capture_stream(device: str) -> Iterator[None]:
+    if device == "cpu":
+        yield
+        return
+    torch.cuda.synchronize()
+    with torch.cuda.stream(_capture_context()[0]):
+        yield
 
 
 def release_graphs() -> None:

@@ -5,7 +5,7 @@
 #include <tvm/ffi/function.h>
 #include <tvm/ffi/optional.h>
 
-#include "bindings/views.h"
+#include "bindings/arguments.h"
 
 namespace preamp::bindings {
 namespace {
@@ -44,17 +44,27 @@ Format read_format(const Options& options) {
           named_option<ScaleLayout>(options, "layout"), named_option<ScaleRounding>(options, "scale_rounding")};
 }
 
+Norm read_norm(const Options& options) {
+  const auto dims = options.at("dims").cast<ffi::Array<std::int64_t>>();
+  if (dims.size() > kMaxRank) throw ValueError("dims must name at most 8 axes, got " + std::to_string(dims.size()));
+  return {named_option<NormKind>(options, "norm"),
+          options.at("eps").cast<double>(),
+          options.at("zero_centered").cast<bool>(),
+          named_option<DType>(options, "dtype"),
+          Dims(std::vector<std::int64_t>(dims.begin(), dims.end())),
+          options.at("round_before_weight").cast<bool>(),
+          named_option<Activation>(options, "gate_activation"),
+          named_option<GatePosition>(options, "gate_position")};
+}
+
 Recipe read_recipe(const Options& options) {
-  Recipe recipe;
+  Recipe recipe{.backend = named_option<Backend>(options, "backend")};
   if (options.count("activation") != 0) recipe.gate = named_option<Activation>(options, "activation");
-  if (options.count("norm") != 0) {
-    recipe.norm = {named_option<NormKind>(options, "norm"), options.at("eps").cast<float>(),
-                   options.at("zero_centered").cast<bool>(), named_option<DType>(options, "dtype")};
-  }
+  if (options.count("norm") != 0) recipe.norm = read_norm(options);
   if (options.count("block") != 0) {
     const auto signs = options.at("signs").cast<ffi::Array<int>>();
     recipe.rotation = {option<std::int64_t>(options, "block"), std::vector<int>(signs.begin(), signs.end()),
-                       option<float>(options, "gain"), options.at("inverse").cast<bool>()};
+                       option<double>(options, "gain"), options.at("inverse").cast<bool>()};
   }
   if (options.count("format") != 0) recipe.format = read_format(options);
   return recipe;
@@ -65,42 +75,16 @@ ffi::Any name_or_none(Enum value, bool present) {
   return present ? ffi::Any(std::string(name_of(value))) : ffi::Any();
 }
 
-ffi::Any describe(const OutputSpecs& specs) {
-  ffi::Array<ffi::Any> described;
-  for (const TensorSpec& spec :
-       {specs.out, specs.residual_out, specs.data, specs.scales, specs.global_scale, specs.workspace}) {
-    const ffi::Array<std::int64_t> shape(spec.shape.begin(), spec.shape.end());
-    described.push_back(spec ? ffi::Array<ffi::Any>{shape, name_or_none(spec.dtype, true)} : ffi::Any());
-  }
-  return described;
+ffi::Any describe(const TensorSpec& spec) {
+  const ffi::Array<std::int64_t> shape(spec.shape.begin(), spec.shape.end());
+  return spec ? ffi::Array<ffi::Any>{shape, name_or_none(spec.dtype, true)} : ffi::Any();
 }
 
-/// Hands out arguments in order. Trailing ones that are None may be left out.
-class Arguments {
- public:
-  explicit Arguments(ffi::PackedArgs arguments) : arguments_(arguments) {}
-
-  ffi::AnyView next() { return index_ < arguments_.size() ? arguments_[index_++] : ffi::AnyView(); }
-  void read(TensorView& view, const char* name) { read_view(view, next(), name); }
-  void read(QuantizedView& quantized) {
-    read(quantized.data, "data");
-    read(quantized.scales, "scales");
-    read(quantized.global_scale, "global_scale");
-  }
-  void read_inputs(Operands& operands, const Recipe& recipe) {
-    read(operands.x, recipe.gate ? "gate" : "x");
-    read(recipe.gate ? operands.up : operands.residual, recipe.gate ? "up" : "residual");
-    read(operands.weight, "weight");
-    read(operands.bias, "bias");
-    const ffi::AnyView scale = next();
-    operands.scale_value = scale.as<float>();
-    if (!operands.scale_value) read_view(operands.scale, scale, "scale");
-  }
-
- private:
-  ffi::PackedArgs arguments_;
-  int index_ = 0;
-};
+ffi::Any describe(const OutputSpecs& specs) {
+  return ffi::Array<ffi::Any>{describe(specs.out),       describe(specs.residual_out), describe(specs.data),
+                              describe(specs.scales),    describe(specs.global_scale), describe(specs.workspace),
+                              describe(specs.statistics)};
+}
 
 void* stream_of(Device device) {
   return device.kind == DeviceKind::cuda ? TVMFFIEnvGetStream(kDLCUDA, device.index) : nullptr;
@@ -114,26 +98,49 @@ ffi::Function packed(Body body) {
 }
 
 ffi::Array<ffi::Function> make_plan(const Options& options) {
-  const auto [plan, dependent_launch] = translating_errors([&] {
-    return std::pair(Plan(read_recipe(options)), named_option<DependentLaunch>(options, "dependent_launch"));
+  const auto [plan, settings] = translating_errors([&] {
+    return std::pair(Plan(read_recipe(options)),
+                     Launch{.dependent_launch = named_option<DependentLaunch>(options, "dependent_launch"),
+                            .sm_margin = option<int>(options, "sm_margin").value_or(0)});
   });
   const auto outputs = [plan = plan](Arguments arguments) {
     Operands operands;
-    arguments.read_inputs(operands, plan.recipe());
+    arguments.read_scale(operands);
+    arguments.read_inputs(operands, plan.recipe(), arguments.remaining());
     return describe(plan.outputs(operands));
   };
-  const auto run = [plan = plan, dependent_launch = dependent_launch](Arguments arguments) {
+  const auto run = [plan = plan, settings = settings](Arguments arguments) {
     Operands operands;
-    arguments.read_inputs(operands, plan.recipe());
+    Launch launch = settings;
+    arguments.read_scale(operands);
     arguments.read(operands.out, "out");
-    arguments.read(operands.residual_out, "residual_out");
-    arguments.read(operands.quantized);
-    Launch launch{stream_of(operands.x.device), {}, dependent_launch};
+    arguments.read_saved(operands);
     arguments.read(launch.workspace, "workspace");
+    if (plan.recipe().format) arguments.read(operands.quantized);
+    arguments.read_inputs(operands, plan.recipe(), arguments.remaining());
+    launch.stream = stream_of(operands.x.device);
     plan.run(operands, launch);
     return ffi::Any();
   };
-  return {packed(outputs), packed(run)};
+  const auto backward_workspace = [plan = plan](Arguments arguments) {
+    Operands operands;
+    Gradients gradients;
+    arguments.read_backward(operands, gradients, plan.recipe());
+    return describe(plan.backward_workspace(operands, gradients));
+  };
+  const auto backward = [plan = plan, settings = settings](Arguments arguments) {
+    Operands operands;
+    Gradients gradients;
+    Launch launch = settings;
+    arguments.read(launch.workspace, "workspace");
+    gradients.alpha = arguments.next().as<double>().value_or(1);
+    gradients.beta = arguments.next().as<double>().value_or(0);
+    arguments.read_backward(operands, gradients, plan.recipe());
+    launch.stream = stream_of(gradients.out.device);
+    plan.backward(operands, gradients, launch);
+    return ffi::Any();
+  };
+  return {packed(outputs), packed(run), packed(backward_workspace), packed(backward)};
 }  // NOLINT(clang-analyzer-unix.Malloc): it cannot follow reference counts
 
 ffi::Array<ffi::Any> resolve_format(const Options& options) {

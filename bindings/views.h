@@ -26,18 +26,16 @@ inline DType dtype_of(DLDataType type, const char* name) {
       {{kDLFloat8_e8m0fnu, 8, 1}, DType::float8_e8m0},
       {{kDLFloat4_e2m1fn, 4, 2}, DType::float4_e2m1x2},
       {{kDLInt, 8, 1}, DType::int8},
+      {{kDLFloat, 64, 1}, DType::float64},
   };
   for (const Known& known : kKnown) {
     if (known.type == type) return known.dtype;
   }
-  throw TypeError(std::string(name) + " must be float32, float16, bfloat16 or the dtype of its format, got " +
+  throw TypeError(std::string(name) + " must be float32, float16, bfloat16, float64 or the dtype of its format, got " +
                   std::string(tvm::ffi::DLDataTypeToString(type)));
 }
 
-/// Leaves `view` absent for None.
-inline void read_view(TensorView& view, tvm::ffi::AnyView argument, const char* name) {
-  if (argument == nullptr) return;
-  const DLTensor& tensor = *argument.cast<DLTensor*>();
+inline void read_tensor(TensorView& view, const DLTensor& tensor, const char* name) {
   if (tensor.device.device_type != kDLCPU && tensor.device.device_type != kDLCUDA) {
     throw ValueError(std::string(name) + " must be on the CPU or a CUDA device, got DLPack device type " +
                      std::to_string(tensor.device.device_type));
@@ -52,6 +50,11 @@ inline void read_view(TensorView& view, tvm::ffi::AnyView argument, const char* 
   view.strides = Dims(std::span(tensor.strides, rank));
   view.data = tensor.data == nullptr ? nullptr : static_cast<char*>(tensor.data) + tensor.byte_offset;
   if (tensor.device.device_type == kDLCUDA) view.device = {DeviceKind::cuda, tensor.device.device_id};
+}
+
+/// Leaves `view` absent for None.
+inline void read_view(TensorView& view, tvm::ffi::AnyView argument, const char* name) {
+  if (argument != nullptr) read_tensor(view, *argument.cast<DLTensor*>(), name);
 }
 
 }  // namespace preamp::bindings

@@ -25,16 +25,26 @@ PREAMP_INLINE auto add(const Fragment<kLeft, kChunks>& left, const Fragment<kRig
   }
 }
 
-template <RowConfig kConfig, DType kFirst, DType kOther, int kChunks>
-PREAMP_INLINE auto combine(const Fragment<kFirst, kChunks>& input, const Fragment<kOther, kChunks>& second) {
+template <Activation kActivation, DType kResult, DType kGate, DType kValue, int kChunks>
+PREAMP_INLINE auto gate(const Fragment<kGate, kChunks>& gate, const Fragment<kValue, kChunks>& value) {
+  return Fragment<kResult, kChunks>::of(
+      [&](int k, int i) { return activate<Math, kActivation>(gate.chunk[k][i]) * value.chunk[k][i]; });
+}
+
+template <RowConfig kConfig>
+PREAMP_INLINE auto combine(const FragmentOf<kInput, kConfig>& input, const FragmentOf<kSecond, kConfig>& second,
+                           const FragmentOf<kResidualGate, kConfig>& residual_gate) {
   constexpr Stages kStages = kConfig.stages;
-  if constexpr (kOther == DType::none) {
+  if constexpr (!kStages.has(kSecond)) {
     return input;
-  } else if constexpr (kStages.gate == Activation::none) {
-    return add<kStages.combined>(input, second);
+  } else if constexpr (kStages.gate != Activation::none) {
+    return gate<kStages.gate, kStages.combined>(input, second);
+  } else if constexpr (kStages.has(kResidualGate)) {
+    return Fragment<kStages.combined, kConfig.geometry.chunks>::of([&](int k, int i) {
+      return Math::multiply_add(residual_gate.chunk[k][i], input.chunk[k][i], second.chunk[k][i]);
+    });
   } else {
-    return Fragment<kStages.combined, kChunks>::of(
-        [&](int k, int i) { return activate<Math, kConfig.stages.gate>(input.chunk[k][i]) * second.chunk[k][i]; });
+    return add<kStages.combined>(input, second);
   }
 }
 

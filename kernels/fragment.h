@@ -1,7 +1,7 @@
-// The part of a row that one thread holds, and where in the tensor it lies.
+// The part of a row that one thread holds.
 #pragma once
 
-#include "kernels/vendor.h"
+#include "kernels/place.h"
 
 namespace preamp::device {
 
@@ -52,52 +52,58 @@ struct Fragment {
   }
 };
 
-/// Elements that a thread does not hold are zero between stages, so reductions and rotations need no mask.
-template <RowConfig kConfig>
-struct Place {
-  static constexpr Geometry kGeometry = kConfig.geometry;
-  static constexpr int kWidth = kConfig.stages.width;
-  static constexpr u32 kTilesPerBlock = kGeometry.threads() / kGeometry.lanes;
-
-  i64 row;
-  bool live = true;  // if not, the thread repeats work that is another's, and stores nothing
-  u32 lane = thread_index() % kGeometry.lanes;
-  u32 first_column;
-  u32 phase;  // alternates as a block loops, so that one row's shared memory is not the next one's
-
-  PREAMP_INLINE Place(i64 rows, u32 block, u32 turn) : phase(turn % 2) {
-    u32 tile = thread_index() / kGeometry.lanes;
-    if constexpr (kGeometry.row_block != 0) {
-      row = block;
-      live = kGeometry.splits_rows == 0 || tile * grid_parts() / kGeometry.tiles == part_index();
-    } else if constexpr (kGeometry.tiles == 1) {
-      row = i64{block} * kTilesPerBlock + tile;
-      tile = 0;
-    } else {
-      tile += block * kTilesPerBlock;
-      row = tile / kGeometry.tiles;
-      tile %= kGeometry.tiles;
-    }
-    if constexpr (kGeometry.tiles % kTilesPerBlock != 0) {
-      live = row < rows;
-      row = live ? row : rows - 1;
-    }
-    first_column = tile * kGeometry.span() + (kGeometry.quad_major != 0 ? lane / 4 * 16 + lane % 4 : lane) * kChunk;
+template <DType kType, int kChunks>
+PREAMP_INLINE Fragment<kType, kChunks> zero_unless(bool condition, Fragment<kType, kChunks> fragment) {
+  PREAMP_UNROLL
+  for (auto& chunk : fragment.chunk) {
+    PREAMP_UNROLL
+    for (u32& word : chunk.word) word = condition ? word : 0;
   }
+  return fragment;
+}
 
-  [[nodiscard]] PREAMP_INLINE u32 column(u32 k) const { return first_column + k * kGeometry.step(); }
-
-  /// Whether chunk k is inside the row for every thread, which spares it a test.
-  PREAMP_INLINE static constexpr bool holds_everywhere(int k) {
-    return kGeometry.tiles * kGeometry.span() - (kGeometry.chunks - 1 - k) * kGeometry.step() <= kWidth;
+/// The same values, which the compiler must unpack again and not keep as floats from an earlier use.
+template <DType kType, int kChunks>
+PREAMP_INLINE Fragment<kType, kChunks> kept_packed(Fragment<kType, kChunks> fragment) {
+  PREAMP_UNROLL
+  for (auto& chunk : fragment.chunk) {
+    PREAMP_UNROLL
+    for (u32& word : chunk.word) word = to_bits(pinned(from_bits(static_cast<int>(word))));
   }
+  return fragment;
+}
 
-  /// Whether element i of chunk k is inside the row.
-  [[nodiscard]] PREAMP_INLINE bool holds(int k, int i = 0) const {
-    return holds_everywhere(k) || static_cast<int>(column(k)) + (kWidth % kChunk == 0 ? 0 : i) < kWidth;
+template <int kChunks, class Visit>
+PREAMP_INLINE void for_each_element(Visit visit) {
+  PREAMP_UNROLL
+  for (int k = 0; k < kChunks; ++k) {
+    PREAMP_UNROLL
+    for (int i = 0; i < kChunk; ++i) visit(k, i);
   }
+}
 
-  [[nodiscard]] PREAMP_INLINE bool leads_row() const { return live && first_column == 0; }
+template <Slot kSlot, RowConfig kConfig>
+using FragmentOf = Fragment<kConfig.stages.type[kSlot], kConfig.geometry.chunks>;
+
+/// The operands that a thread has fetched.
+template <RowConfig kConfig, Slot kSlot>
+struct Held {
+  FragmentOf<kSlot, kConfig> fragment;
 };
+template <RowConfig kConfig, Slot... kHeld>
+struct Bundle : Held<kConfig, kHeld>... {};
+
+template <Slot kSlot, RowConfig kConfig>
+PREAMP_INLINE const FragmentOf<kSlot, kConfig>& get(const Held<kConfig, kSlot>& held) {
+  return held.fragment;
+}
+
+template <DType kType>
+PREAMP_INLINE float round_to(float value) {
+  if constexpr (kType == DType::bfloat16 || kType == DType::float16) {
+    return unpack_pair<kType>(pack_pair<kType>(0.F, value), 1);
+  }
+  return value;
+}
 
 }  // namespace preamp::device

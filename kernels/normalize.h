@@ -1,76 +1,20 @@
-// RMSNorm and LayerNorm of a row that stays in registers.
+// RMSNorm and LayerNorm, with their weights, modulation and output gate.
 #pragma once
 
+#include "kernels/measure.h"
 #include "kernels/memory.h"
-#include "kernels/reduce.h"
-#include "numerics/moments.h"
 
 namespace preamp::device {
-
-/// The thread's share of a sum: `step(total, value)` runs over each chunk in order, then the chunks fold.
-template <Geometry kGeometry, int kChunks, class Step>
-PREAMP_INLINE float accumulate(const Floats (&value)[kChunks], Step step) {
-  float by_chunk[kChunks] = {};
-  PREAMP_UNROLL
-  for (int k = 0; k < kChunks; ++k) {
-    PREAMP_UNROLL
-    for (int i = 0; i < kChunk; ++i) by_chunk[k] = step(by_chunk[k], value[k][i]);
-  }
-  return fold_chunks<kGeometry>(by_chunk);
-}
-
-template <RowConfig kConfig, int kChunks>
-PREAMP_INLINE void subtract(Floats (&value)[kChunks], const Place<kConfig>& place, float offset) {
-  PREAMP_UNROLL
-  for (int k = 0; k < kChunks; ++k) {
-    PREAMP_UNROLL
-    for (int i = 0; i < kChunk; ++i) value[k][i] -= place.holds(k, i) ? offset : 0.F;
-  }
-}
-
-/// Writes `row * factor`, centred if the norm asks for it, to `value`.
-template <int kUse, RowConfig kConfig, DType kType, int kChunks>
-PREAMP_INLINE Moments measure(Floats (&value)[kChunks], const Place<kConfig>& place,
-                              const Fragment<kType, kChunks>& row, float factor) {
-  constexpr auto kCount = static_cast<float>(kConfig.stages.width > 0 ? kConfig.stages.width : 1);
-  const auto plus = [](float total, float x) { return total + x; };
-  const auto plus_square = [](float total, float x) { return Math::multiply_add(x, x, total); };
-  PREAMP_UNROLL
-  for (int k = 0; k < kChunks; ++k) {
-    PREAMP_UNROLL
-    for (int i = 0; i < kChunk; ++i) value[k][i] = kUse == 0 ? row.chunk[k][i] : row.chunk[k][i] * factor;
-  }
-  float mean = 0;
-  if constexpr (kConfig.stages.norm == NormKind::layer) {
-    float sum[] = {accumulate<kConfig.geometry>(value, plus)};
-    sum_over_row<2 * kUse>(sum, place);
-    mean = sum[0] / kCount;
-    subtract(value, place, mean);
-  }
-  if constexpr (corrects_mean(kConfig.stages.norm, kType)) {
-    float sum[] = {accumulate<kConfig.geometry>(value, plus), accumulate<kConfig.geometry>(value, plus_square)};
-    sum_over_row<2 * kUse + 1>(sum, place);
-    const Moments moments = corrected_moments(mean, sum[0], sum[1], kCount);
-    subtract(value, place, moments.correction);
-    return moments;
-  } else {
-    float sum[] = {accumulate<kConfig.geometry>(value, plus_square)};
-    sum_over_row<2 * kUse + 1>(sum, place);
-    return {mean, 0.F, sum[0] * (1.F / kCount)};
-  }
-}
 
 /// The weight and bias of a thread's columns.
 template <RowConfig kConfig>
 struct Affine {
-  static constexpr int kChunks = kConfig.geometry.chunks;
-  static constexpr bool kWeighted = kConfig.stages.type[kWeight] != DType::none;
-  static constexpr bool kBiased = kConfig.stages.type[kBias] != DType::none;
-  /// A persistent block unpacks its weights once for all its rows.
-  static constexpr bool kUnpacked = kConfig.geometry.persistent != 0;
+  static constexpr bool kWeighted = kConfig.stages.has(kWeight);
+  static constexpr bool kBiased = kConfig.stages.has(kBias);
+  static constexpr bool kUnpacked = kConfig.geometry.unpacked_weights != 0;
 
-  Fragment<kUnpacked ? DType::float32 : kConfig.stages.type[kWeight], kChunks> weight;
-  Fragment<kConfig.stages.type[kBias], kChunks> bias;
+  Fragment<kUnpacked ? DType::float32 : kConfig.stages.type[kWeight], kConfig.geometry.chunks> weight;
+  FragmentOf<kBias, kConfig> bias;
 
   PREAMP_INLINE static Affine load(const RowArguments& arguments, const Place<kConfig>& place) {
     const auto weight = device::load<kWeight>(arguments, place);
@@ -82,36 +26,89 @@ struct Affine {
     }
   }
 
+  /// What a block keeps for all its rows.
+  PREAMP_INLINE static Affine load_early(const RowArguments& arguments, const Place<kConfig>& place) {
+    const bool early = kConfig.geometry.early_affine != 0 && (kConfig.geometry.splits_rows == 0 || place.live);
+    return early ? load(arguments, place) : Affine{};
+  }
+  [[nodiscard]] PREAMP_INLINE Affine or_load(const RowArguments& arguments, const Place<kConfig>& place) const {
+    if constexpr (kConfig.geometry.early_affine == 0) return load(arguments, place);
+    if constexpr (kConfig.geometry.persistent != 0 && !kUnpacked) return {kept_packed(weight), kept_packed(bias)};
+    return *this;
+  }
+
+  [[nodiscard]] PREAMP_INLINE float gain(int k, int i) const {
+    if constexpr (!kWeighted) return 1.F;
+    return kConfig.stages.zero_centered != 0 ? weight.chunk[k][i] + 1.F : weight.chunk[k][i];
+  }
+
   [[nodiscard]] PREAMP_INLINE float apply(float normalized, int k, int i) const {
     if constexpr (!kWeighted) return kBiased ? normalized + bias.chunk[k][i] : normalized;
-    const float gain = kConfig.stages.zero_centered != 0 ? weight.chunk[k][i] + 1.F : weight.chunk[k][i];
-    return kBiased ? Math::multiply_add(normalized, gain, bias.chunk[k][i]) : normalized * gain;
+    return kBiased ? Math::multiply_add(normalized, gain(k, i), bias.chunk[k][i]) : normalized * gain(k, i);
   }
 };
 
-/// `early` is read only if the geometry has `early_affine`.
+/// adaLN's scale and shift. Rows mostly share them, so they come from a cache, when they are needed.
+template <RowConfig kConfig>
+struct Modulation {
+  FragmentOf<kAdaScale, kConfig> scale;
+  FragmentOf<kAdaShift, kConfig> shift;
+
+  PREAMP_INLINE static Modulation load(const RowArguments& arguments, const Place<kConfig>& place) {
+    return {device::load<kAdaScale>(arguments, place), device::load<kAdaShift>(arguments, place)};
+  }
+
+  /// A scale whose gradient a block sums is the same for all its rows.
+  PREAMP_INLINE static Modulation load_early(const RowArguments& arguments, const Place<kConfig>& place) {
+    return kConfig.stages.sums(kAdaScale) ? load(arguments, place) : Modulation{};
+  }
+  [[nodiscard]] PREAMP_INLINE Modulation or_load(const RowArguments& arguments, const Place<kConfig>& place) const {
+    if constexpr (kConfig.stages.sums(kAdaScale))
+      return {kept_packed(scale), device::load<kAdaShift>(arguments, place)};
+    return load(arguments, place);
+  }
+
+  [[nodiscard]] PREAMP_INLINE float gain(int k, int i) const {
+    return kConfig.stages.has(kAdaScale) ? scale.chunk[k][i] + 1.F : 1.F;
+  }
+  [[nodiscard]] PREAMP_INLINE float apply(float value, int k, int i) const {
+    return kConfig.stages.has(kAdaShift) ? Math::multiply_add(value, gain(k, i), shift.chunk[k][i])
+                                         : value * gain(k, i);
+  }
+};
+
+template <RowConfig kConfig>
+PREAMP_INLINE void store_statistics(const RowArguments& arguments, const Place<kConfig>& place, Statistics statistics) {
+  if (kConfig.stages.has(kMean) && place.leads_row()) {
+    *reinterpret_cast<float*>(start_of<kMean, kConfig>(arguments, place.row)) = statistics.mean;
+  }
+  if (kConfig.stages.has(kInverseRms) && place.leads_row()) {
+    *reinterpret_cast<float*>(start_of<kInverseRms, kConfig>(arguments, place.row)) = statistics.inverse_rms;
+  }
+}
+
+/// If the row has several parts, they have published their moments.
 template <RowConfig kConfig, DType kType, int kChunks>
 PREAMP_INLINE auto normalize(const RowArguments& arguments, const Place<kConfig>& place,
-                             const Fragment<kType, kChunks>& row, const Affine<kConfig>& early) {
+                             const Fragment<kType, kChunks>& row, const Affine<kConfig>& early,
+                             const Batch<kConfig>& peeked) {
   if constexpr (kConfig.stages.norm == NormKind::none) {
     return row;
   } else {
-    float eps = arguments.eps;
-    Floats value[kChunks];
-    Moments moments = measure<0>(value, place, row, 1.F);
-    if constexpr (kType != DType::float16) {
-      // Rows that share a warp measure again together; a factor of one leaves their bits as they were.
-      const bool rescue = needs_rescue(moments, eps);
-      if (rarely(kConfig.geometry.lanes < kWarp ? any_lane(rescue) : rescue)) {
-        const float factor = rescue_factor(moments, eps);
-        moments = measure<1>(value, place, row, factor);
-        eps = eps * factor * factor;
-      }
+    Measured<kConfig> measured;
+    if constexpr (kConfig.geometry.parts == 1) {
+      measured.measure(place, row, arguments.eps);
+    } else {
+      PartMoments<kConfig>::gather(measured, arguments, place, row, peeked);
     }
-    const float inverse = Math::inverse_sqrt(regularized_variance(moments, eps));
-    const auto affine = kConfig.geometry.early_affine != 0 ? early : Affine<kConfig>::load(arguments, place);
-    return Fragment<kConfig.stages.result, kChunks>::of(
-        [&](int k, int i) { return affine.apply(value[k][i] * inverse, k, i); });
+    const float inverse = measured.inverse_rms(arguments.eps);
+    const auto affine = early.or_load(arguments, place);
+    const auto modulation = Modulation<kConfig>::load(arguments, place);
+    store_statistics(arguments, place, statistics_of(measured.moments, inverse, measured.factor));
+    return Fragment<kConfig.stages.result, kChunks>::of([&](int k, int i) {
+      const float normalized = round_to<kConfig.stages.normalized>(measured.value[k][i] * inverse);
+      return modulation.apply(affine.apply(normalized, k, i), k, i);
+    });
   }
 }
 

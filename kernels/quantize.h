@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/encode.h"
-#include "kernels/reduce.h"
+#include "kernels/exchange.h"
 #include "kernels/scale_memory.h"
 
 namespace preamp::device {
@@ -55,8 +55,13 @@ template <int kThreads, RowConfig kConfig, DType kType, int kChunks>
 PREAMP_INLINE float scale_fragment(const RowArguments& arguments, const Place<kConfig>& place,
                                    const Fragment<kType, kChunks>& row) {
   constexpr Quantizer kQuantizer = kConfig.stages.quantizer;
-  const Scale<float> scale =
-      group_scale<Math>(kQuantizer, from_bits(amax_over_threads<kThreads>(row, place.phase)), 1.F);
+  int amax = amax_over_threads<kThreads>(row, place);
+  if constexpr (kConfig.geometry.parts > 1 && scales_rows(kQuantizer.format)) {
+    const Exchange<exchanges(kConfig.stages) - 1, i64, kConfig> exchange(arguments, place);
+    exchange.publish(amax);
+    amax = static_cast<int>(exchange.gather(Largest{}, exchange.peek()));
+  }
+  const Scale<float> scale = group_scale<Math>(kQuantizer, from_bits(amax), 1.F);
   const bool leads =
       scales_rows(kQuantizer.format) ? place.leads_row() : place.live && place.lane % kThreads == 0 && place.holds(0);
   if (leads) RowScales<kConfig>(arguments, place.row).write(block_of(kQuantizer.format, place.column(0)), scale.code);
@@ -72,7 +77,7 @@ PREAMP_INLINE void quantize(const RowArguments& arguments, const Place<kConfig>&
   float shared = tensor_multiplier;
   constexpr bool kQuadIsBlock = kGeometry.quad_major != 0 && block_length(kQuantizer.format) == 4 * kChunks * kChunk;
   if constexpr (kQuadIsBlock || scales_rows(kQuantizer.format)) {
-    shared = scale_fragment<kQuadIsBlock ? 4 : kGeometry.lanes * kGeometry.tiles>(arguments, place, row);
+    shared = scale_fragment<kQuadIsBlock ? 4 : kGeometry.row_threads()>(arguments, place, row);
   }
   float multiplier[kChunks];
   PREAMP_UNROLL
@@ -94,10 +99,10 @@ PREAMP_INLINE void quantize(const RowArguments& arguments, const Place<kConfig>&
 }
 
 template <RowConfig kConfig>
-PREAMP_INLINE auto dequantize(const RowArguments& arguments, const Place<kConfig>& place, float global) {
+PREAMP_INLINE auto dequantize(const RowArguments& arguments, const Place<kConfig>& place,
+                              const FragmentOf<kCodes, kConfig>& codes, float global) {
   constexpr FormatKind kFormat = kConfig.stages.quantizer.format;
   constexpr int kChunks = kConfig.geometry.chunks;
-  const auto codes = load<kCodes>(arguments, place);
   float scale[kChunks];
   PREAMP_UNROLL
   for (int k = 0; k < kChunks; ++k) {

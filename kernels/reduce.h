@@ -12,16 +12,14 @@ PREAMP_INLINE constexpr int next_power_of_two(int value) {
 }
 
 /// Adds the upper half to the lower until one value is left, as if padded with zeros to a power of two.
-template <int kCount>
-PREAMP_INLINE float fold_halves(float (&value)[kCount]) {
-  PREAMP_UNROLL
-  for (int half = next_power_of_two(kCount) / 2; half > 0; half /= 2) {
-    PREAMP_UNROLL
-    for (int i = 0; i < half; ++i) {
-      if (i + half < kCount) value[i] += value[i + half];
-    }
+template <int kCount, int kApart = 1>
+PREAMP_INLINE float fold_halves(const float (&value)[kCount], int first = 0) {
+  if constexpr (kApart >= kCount) {
+    return value[first];
+  } else {
+    const float lower = fold_halves<kCount, 2 * kApart>(value, first);
+    return first + kApart < kCount ? lower + fold_halves<kCount, 2 * kApart>(value, first + kApart) : lower;
   }
-  return value[0];
 }
 
 /// Reduces kCount values across the kCount lanes that are kStride apart, leaving value j in the j-th of them.
@@ -54,21 +52,27 @@ PREAMP_INLINE float fold_chunks(float (&by_chunk)[kChunks]) {
   }
 }
 
-/// Gives every thread the values that the first lane of each warp has. Calls that no barrier separates need
-/// different values of kUse or `phase`.
-template <int kUse, int kWarps, class Value, int kCount>
-PREAMP_INLINE void gather_warps(Value (&by_warp)[kCount][kWarps], const Value (&own)[kCount], u32 phase) {
-  alignas(16) __shared__ Value shared[2][kCount][round_up(kWarps, 4)];
+/// Gives every thread the values that its tile's first lane has in each of an aligned run of kWarps warps. Calls that
+/// no barrier separates need different values of kUse or of the place's phase.
+template <int kUse, int kWarps, class Value, int kCount, RowConfig kConfig>
+PREAMP_INLINE void gather_warps(Value (&by_warp)[kCount][kWarps], const Value (&own)[kCount],
+                                const Place<kConfig>& place) {
+  constexpr u32 kLanes = kConfig.geometry.interleaved != 0 ? kConfig.geometry.lanes : kWarp;
+  constexpr u32 kRuns = kConfig.geometry.threads / (kWarps * kLanes);
+  alignas(16) __shared__ Value shared[2][kCount][kRuns][round_up(kWarps, 4)];
+  const u32 run = kRuns == 1 ? 0 : place.row_in_block;
   PREAMP_UNROLL
   for (int s = 0; s < kCount; ++s) {
-    if (thread_index() % kWarp == 0) shared[phase][s][thread_index() / kWarp] = own[s];
+    if (thread_index() % kLanes == 0)
+      shared[place.phase][s][run][kRuns == 1 ? thread_index() / kWarp : place.tile] = own[s];
   }
-  sync_block();
+  sync_threads<kWarps * kWarp, kConfig.geometry.threads>();
   PREAMP_UNROLL
-  for (int i = 0; i < kCount * kWarps; ++i) by_warp[i / kWarps][i % kWarps] = shared[phase][i / kWarps][i % kWarps];
+  for (int i = 0; i < kCount * kWarps; ++i)
+    by_warp[i / kWarps][i % kWarps] = shared[place.phase][i / kWarps][run][i % kWarps];
 }
 
-/// Turns each thread's shares into the sums of its row: lanes, then tiles, fold by halves.
+/// Turns each thread's shares into the sums of its part of the row: lanes, then tiles, fold by halves.
 template <int kUse, RowConfig kConfig, int kSums>
 PREAMP_INLINE void sum_over_row(float (&sum)[kSums], const Place<kConfig>& place) {
   PREAMP_UNROLL
@@ -78,15 +82,15 @@ PREAMP_INLINE void sum_over_row(float (&sum)[kSums], const Place<kConfig>& place
   }
   if constexpr (kConfig.geometry.tiles > 1) {
     float by_tile[kSums][kConfig.geometry.tiles];
-    gather_warps<kUse>(by_tile, sum, place.phase);
+    gather_warps<kUse>(by_tile, sum, place);
     PREAMP_UNROLL
     for (int s = 0; s < kSums; ++s) sum[s] = fold_halves(by_tile[s]);
   }
 }
 
-/// The largest `value`, none negative, in each aligned group of kThreads threads. Above a warp that is the block.
-template <int kThreads>
-PREAMP_INLINE int max_over_threads(int value, u32 phase) {
+/// The largest `value`, none negative, in each aligned group of kThreads threads.
+template <int kThreads, RowConfig kConfig>
+PREAMP_INLINE int max_over_threads(int value, const Place<kConfig>& place) {
   if constexpr (kThreads < kWarp) {
     PREAMP_UNROLL
     for (int half = kThreads / 2; half > 0; half /= 2) value = at_least(value, shuffle_xor(value, half));
@@ -95,7 +99,7 @@ PREAMP_INLINE int max_over_threads(int value, u32 phase) {
   }
   if constexpr (kThreads > kWarp) {
     int by_warp[1][kThreads / kWarp];
-    gather_warps<0>(by_warp, {value}, phase);
+    gather_warps<0>(by_warp, {value}, place);
     PREAMP_UNROLL
     for (const int other : by_warp[0]) value = at_least(value, other);
   }
@@ -121,12 +125,12 @@ PREAMP_INLINE int peak_bits(u32 peak) {
 }
 
 /// The bits of the largest magnitude that each group of kThreads threads holds.
-template <int kThreads, DType kType, int kChunks>
-PREAMP_INLINE int amax_over_threads(const Fragment<kType, kChunks>& fragment, u32 phase) {
+template <int kThreads, DType kType, int kChunks, RowConfig kConfig>
+PREAMP_INLINE int amax_over_threads(const Fragment<kType, kChunks>& fragment, const Place<kConfig>& place) {
   u32 peak = peak_of(fragment.chunk[0]);
   PREAMP_UNROLL
   for (int k = 1; k < kChunks; ++k) peak = larger_magnitude<kType>(peak, peak_of(fragment.chunk[k]));
-  return max_over_threads<kThreads>(peak_bits<kType>(peak), phase);
+  return max_over_threads<kThreads>(peak_bits<kType>(peak), place);
 }
 
 }  // namespace preamp::device

@@ -94,11 +94,7 @@ PREAMP_INLINE auto rotate_blocks(const Fragment<kType, kChunks>& row, float gain
     multiply_by_sylvester<kBlock>(value, row, kFinished ? 0.25F : 1.F / kBlock);
     butterflies<kQuadSpan, kBlock, kConfig.geometry>(value);
   } else {
-    PREAMP_UNROLL
-    for (int k = 0; k < kChunks; ++k) {
-      PREAMP_UNROLL
-      for (int i = 0; i < kChunk; ++i) value[k][i] = row.chunk[k][i] * (1.F / kBlock);
-    }
+    for_each_element<kChunks>([&](int k, int i) { value[k][i] = row.chunk[k][i] * (1.F / kBlock); });
     butterflies<1, kBlock, kConfig.geometry>(value);
   }
   return Fragment<kType, kChunks>::of([&](int k, int i) { return kFinished ? value[k][i] : value[k][i] * gain; });

@@ -1,4 +1,4 @@
-// Everything that one compiled row kernel is specialised on.
+// Everything that one compiled kernel is specialised on.
 #pragma once
 
 #include "kernels/row_pass.h"
@@ -6,41 +6,74 @@
 namespace preamp {
 
 inline constexpr int kWarp = 32;
-inline constexpr int kChunk = 8;  // adjacent elements that a thread handles together
-
-inline constexpr int kFreeBlock = 128;  // threads in a block whose tiles do not work together
+inline constexpr int kWidestAccess = 16;
+inline constexpr int kLineBytes = 128;
 
 /// A row is cut into tiles, each held by `lanes` threads of one warp with `chunks` chunks apiece.
 struct Geometry {
   int lanes;  // a power of two
   int chunks;
   int tiles;
-  int row_block;     // a block is one row, whose tiles share statistics
-  int quad_major;    // four lanes hold 128 adjacent elements; otherwise a chunk's neighbours are in the next lanes
-  int early_affine;  // weight and bias are fetched along with the input, not after the reductions
-  int persistent;    // each block loops over rows, keeping its weights
-  int prefetches;    // a block asks the L2 cache for a later row
-  int splits_rows;   // several blocks measure the same row, and each finishes a part of it
+  int parts;  // blocks that share a row, each with `tiles` tiles of it
+  int threads;
+  int resident;          // blocks that must fit on a multiprocessor, which limits their registers; 0 for no limit
+  int whole_rows;        // the tiles of a row are in one block; otherwise a block takes whichever come next
+  int interleaved;       // a warp holds one tile each of eight rows, and the tiles of a row alternate chunk by chunk
+  int quad_major;        // four lanes hold 128 adjacent elements; otherwise a chunk's neighbours are in the next lanes
+  int early_affine;      // weight and bias are fetched along with the input, not after the reductions
+  int unpacked_weights;  // and kept as floats
+  int persistent;        // each block loops over rows
+  int fetches_ahead;     // with its next rows on their way to registers
+  int ahead;             // or the turns whose rows are on their way to shared memory
+  int refills_late;      // the next of which sets out after a row is begun, not before
+  int lag;               // turns from beginning a row to finishing it
+  int rereads;           // a row is read again to finish it, which saves registers
+  int prefetches;        // a block asks the L2 cache for a later row
+  int splits_rows;       // several blocks measure the same row, and each finishes a portion of it
 
-  [[nodiscard]] PREAMP_INLINE constexpr int threads() const { return row_block != 0 ? tiles * lanes : kFreeBlock; }
   [[nodiscard]] PREAMP_INLINE constexpr int span() const { return lanes * chunks * kChunk; }
-  /// A persistent block may take 128 registers a thread. For the others, 0 leaves the choice to the compiler.
-  [[nodiscard]] PREAMP_INLINE constexpr int blocks_per_multiprocessor() const { return persistent * 512 / threads(); }
+  [[nodiscard]] PREAMP_INLINE constexpr int part_span() const { return tiles * span(); }
+  [[nodiscard]] PREAMP_INLINE constexpr int row_threads() const { return tiles * lanes; }
+  [[nodiscard]] PREAMP_INLINE constexpr int block_rows() const { return threads / row_threads(); }
   /// Columns from one of a thread's chunks to the next.
-  [[nodiscard]] PREAMP_INLINE constexpr int step() const { return (quad_major != 0 ? 4 : lanes) * kChunk; }
+  [[nodiscard]] PREAMP_INLINE constexpr int step() const {
+    if (interleaved != 0) return row_threads() * kChunk;
+    return (quad_major != 0 ? 4 : lanes) * kChunk;
+  }
+  /// Turns whose rows are in shared memory at once.
+  [[nodiscard]] PREAMP_INLINE constexpr int depth() const { return ahead + 1 + lag; }
+};
+
+PREAMP_INLINE constexpr int chunk_bytes(DType type) { return kChunk * encoding_of(type).bits / 8; }
+
+enum class Pattern : int {
+  dense,       // the items of a row are adjacent
+  strided,     // or a stride apart
+  folded,      // or on several axes
+  transposed,  // the items of a column are adjacent, in whole aligned pieces
 };
 
 struct Access {
-  int bytes;    // moved by one instruction: what addresses, strides and the width allow
-  int strided;  // the items of a row are not adjacent
+  Pattern pattern;
+  int bytes;           // a power of two that divides every address at which a run of adjacent items starts
+  int outer_row_axes;  // that this operand's rows need
+  int staged;          // it passes through shared memory
 };
 
+enum class KernelKind : int { rows, column_sums, reference };
+
 struct RowConfig {
+  KernelKind kind;
   Stages stages;
   Geometry geometry;
   Access access[kSlots];
   int padding_bytes;  // of scale padding, zeroed by one instruction
 };
+
+/// The bytes of RowArguments that a kernel reads. The rest are left behind, as each adds to the time of a launch.
+PREAMP_INLINE constexpr unsigned long argument_bytes(const Stages& stages) {
+  return sizeof(RowArguments) - (kMaxOuterAxes - stages.outer_row_axes - stages.outer_column_axes) * sizeof(OuterAxis);
+}
 
 /// Whether blocks may follow those of the rows, to zero padding rows of scales and record a tensor-wide scale.
 PREAMP_INLINE constexpr bool has_trailer(const Stages& stages) {
@@ -55,6 +88,35 @@ PREAMP_INLINE constexpr int padding_stores_per_row(const RowConfig& config) {
   const Quantizer quantizer = config.stages.quantizer;
   const int blocks = padded_blocks(quantizer.layout, blocks_per_row(quantizer.format, config.stages.width));
   return blocks * item_bytes(scale_type(quantizer.format)) / config.padding_bytes;
+}
+
+// The parts of a row exchange records: first for a norm, then for a scale that covers the row. If all their blocks
+// fit on the GPU together they wait for each other. If not, step 2e publishes the records of exchange e, step 2e + 1
+// merges them, and the last step stores the results.
+
+inline constexpr int kInOneLaunch = -1;
+
+PREAMP_INLINE constexpr int exchanges(const Stages& stages) {
+  return (stages.norm != NormKind::none ? 1 : 0) +
+         (stages.task == Task::transform && scales_rows(stages.quantizer.format) ? 1 : 0);
+}
+
+/// The 8-byte words of a record.
+PREAMP_INLINE constexpr int record_words(const Stages& stages) {
+  return stages.norm == NormKind::layer && stages.task != Task::backward ? 2 : 1;
+}
+
+/// Each exchange of a row has a record for each part, then the merged one.
+PREAMP_INLINE constexpr i64 record_bytes_per_row(const Stages& stages, int parts) {
+  return parts == 1 ? 0 : i64{exchanges(stages)} * (parts + 1) * record_words(stages) * 8;
+}
+
+inline constexpr int kSumThreads = 256;
+inline constexpr int kColumnsPerThread = 4;
+
+/// A block of the kernel that adds partial sums takes this many columns, each shared by `lanes` threads.
+PREAMP_INLINE constexpr int summed_columns(const Geometry& geometry) {
+  return kSumThreads / geometry.lanes * kColumnsPerThread;
 }
 
 }  // namespace preamp

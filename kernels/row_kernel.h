@@ -1,96 +1,140 @@
 // The row skeleton: a row is loaded once, stays in registers through every stage, and is stored once.
+//
+// A Work prepares what was fetched of a row, begins it, finishes it, and ends after its last. If a row has several
+// parts, `begin` publishes what `finish` gathers, so a row is finished some turns late, when the other blocks have had
+// time to begin it.
 #pragma once
 
-#include "kernels/combine.h"
-#include "kernels/normalize.h"
-#include "kernels/quantize.h"
-#include "kernels/rotate.h"
+#include "kernels/backward.h"
+#include "kernels/forward.h"
+#include "kernels/ring.h"
 
 namespace preamp::device {
 
-template <RowConfig kConfig>
-struct Inputs {
-  Fragment<kConfig.stages.type[kInput], kConfig.geometry.chunks> input;
-  Fragment<kConfig.stages.type[kSecond], kConfig.geometry.chunks> second;
-
-  PREAMP_INLINE static Inputs load(const RowArguments& arguments, const Place<kConfig>& place) {
-    const Inputs inputs{device::load<kInput>(arguments, place), device::load<kSecond>(arguments, place)};
-    prefetch_ahead<kInput>(arguments, place);
-    prefetch_ahead<kSecond>(arguments, place);
-    return inputs;
-  }
-};
-
-template <RowConfig kConfig>
-PREAMP_INLINE void run_stages(const RowArguments& arguments, const Place<kConfig>& place, const Inputs<kConfig>& inputs,
-                              const Affine<kConfig>& affine, float tensor_multiplier) {
-  const auto combined = combine<kConfig>(inputs.input, inputs.second);
-  store<kSum>(arguments, place, combined);
-  auto row = normalize(arguments, place, combined, affine);
-  if (kConfig.geometry.splits_rows != 0 && !place.live) return;
-  rotate(arguments, place, row);
-  store<kResult>(arguments, place, row);
-  if constexpr (kConfig.stages.task == Task::measure) {
-    const int amax = amax_over_threads<kConfig.geometry.threads()>(row, place.phase);
-    if (thread_index() == 0) atomic_max(arguments.amax, amax);
-  } else if constexpr (kConfig.stages.quantizer.format != FormatKind::none) {
-    quantize(arguments, place, row, tensor_multiplier);
-  }
+template <class Work, RowConfig kConfig>
+PREAMP_INLINE auto read(const RowArguments& arguments, const Place<kConfig>& place, const u8* stage = nullptr) {
+  return Work::prepare(arguments, place, {arguments, place, stage});
 }
 
-/// Runs the stages on the rows of `block`. If persistent, it goes on a grid at a time, fetching one turn ahead, and
-/// leaves `block` past the rows.
-template <RowConfig kConfig>
-PREAMP_INLINE void transform_rows(const RowArguments& arguments, u32& block, float tensor_value) {
-  constexpr Geometry kGeometry = kConfig.geometry;
-  Place<kConfig> place(arguments.rows, block, 0);
-  auto inputs = Inputs<kConfig>::load(arguments, place);
-  const bool early = kGeometry.early_affine != 0 && (kGeometry.splits_rows == 0 || place.live);
-  const auto affine = early ? Affine<kConfig>::load(arguments, place) : Affine<kConfig>{};
-  const float multiplier = tensor_scale(kConfig.stages, tensor_value).multiplier;
-  if constexpr (kGeometry.persistent == 0) {
-    run_stages(arguments, place, inputs, affine, multiplier);
-  } else {
-    PREAMP_ROLLED
-    for (u32 turn = 1; block < arguments.row_blocks; ++turn) {
-      block += grid_blocks();
-      const Place<kConfig> next(arguments.rows, block, turn);
-      const Inputs<kConfig> current = inputs;
-      if (block < arguments.row_blocks) inputs = Inputs<kConfig>::load(arguments, next);
-      run_stages(arguments, place, current, affine, multiplier);
-      place = next;
+template <class Work, RowConfig kConfig>
+PREAMP_INLINE void run_once(const RowArguments& arguments, const Route<kConfig>& route, float tensor_value) {
+  const Place<kConfig> place(route, 0);
+  const auto row = read<Work>(arguments, place);
+  Work work(arguments, place, tensor_value);
+  work.begin(arguments, place, row);
+  work.finish(arguments, place, row, {});
+}
+
+template <class Work, RowConfig kConfig>
+PREAMP_INLINE u32 loop_through_registers(const RowArguments& arguments, const Route<kConfig>& route,
+                                         float tensor_value) {
+  Place<kConfig> next(route, 0);
+  typename Work::Fetched fetched(arguments, next, nullptr);
+  Work work(arguments, next, tensor_value);
+  u32 turn = 0;
+  PREAMP_ROLLED
+  for (bool more = true; more;) {
+    const Place<kConfig> place = next;
+    const auto current = fetched;
+    next = {route, ++turn};
+    more = route.block_at(turn) < arguments.row_blocks;
+    if (more) fetched = {arguments, next, nullptr};
+    const auto row = Work::prepare(arguments, place, current);
+    work.begin(arguments, place, row);
+    work.finish(arguments, place, row, {});
+  }
+  work.end(arguments, route);
+  return turn;
+}
+
+template <class Work, RowConfig kConfig>
+PREAMP_INLINE u32 loop_through_ring(const RowArguments& arguments, const Route<kConfig>& route, float tensor_value) {
+  constexpr u32 kLag = kConfig.geometry.lag;
+  Ring<kConfig> ring(arguments, route);
+  Work work(arguments, Place<kConfig>(route, 0), tensor_value);
+  u32 turn = 0;
+  PREAMP_ROLLED
+  for (; route.block_at(turn) < arguments.row_blocks + kLag * route.stride; ++turn) {
+    ring.advance();
+    if constexpr (kConfig.geometry.refills_late == 0) ring.refill(turn);
+    const Place<kConfig> place(route, turn);
+    if constexpr (kLag == 0) {
+      const auto row = read<Work>(arguments, place, ring.stage(0));
+      work.begin(arguments, place, row);
+      if constexpr (kConfig.geometry.refills_late != 0) ring.refill(turn);
+      if constexpr (kConfig.geometry.rereads != 0) sync_warp();
+      work.finish(arguments, place, kConfig.geometry.rereads != 0 ? read<Work>(arguments, place, ring.stage(0)) : row,
+                  {});
+    } else {
+      const Place<kConfig> late(route, turn < kLag ? 0 : turn - kLag);
+      const Batch<kConfig> peeked = Work::peek(arguments, late);
+      if (route.block_at(turn) < arguments.row_blocks)
+        work.begin(arguments, place, read<Work>(arguments, place, ring.stage(0)));
+      if constexpr (kConfig.geometry.refills_late != 0) ring.refill(turn);
+      if (turn >= kLag) work.finish(arguments, late, read<Work>(arguments, late, ring.stage(kLag)), peeked);
     }
+  }
+  work.end(arguments, route);
+  return turn - kLag;
+}
+
+/// Returns the count of turns that had rows, which is at least one.
+template <class Work, RowConfig kConfig>
+PREAMP_INLINE u32 loop_over_rows(const RowArguments& arguments, const Route<kConfig>& route, float tensor_value) {
+  if constexpr (kConfig.geometry.fetches_ahead != 0) {
+    return loop_through_registers<Work>(arguments, route, tensor_value);
+  } else {
+    return loop_through_ring<Work>(arguments, route, tensor_value);
   }
 }
 
 /// Blocks past the rows finish the scales, in parallel with them.
 template <RowConfig kConfig>
 PREAMP_INLINE void run_trailer(const RowArguments& arguments, u32 index, float tensor_value) {
-  if (part_index() != 0) return;
+  if (portion_index() != 0) return;
   zero_padding_rows<kConfig>(arguments, index);
   if (has_tensor_scale(kConfig.stages.quantizer.format) && index == 0 && thread_index() == 0) {
     *arguments.scale_out = from_bits(tensor_scale(kConfig.stages, tensor_value).code);
   }
 }
 
-template <RowConfig kConfig>
-PREAMP_INLINE void run_row_pass(const RowArguments& arguments) {
+template <class Work, RowConfig kConfig>
+PREAMP_INLINE void run_work(const RowArguments& arguments) {
   constexpr bool kHasTrailer = has_trailer(kConfig.stages);
   wait_for_producer(arguments.release_early != 0);
   const float tensor_value = load_tensor_scale<kConfig>(arguments);
   u32 block = block_index();
-  if constexpr (kConfig.stages.task == Task::dequantize) {
-    const Place<kConfig> place(arguments.rows, block, 0);
-    store<kResult>(arguments, place, dequantize(arguments, place, tensor_value));
+  if constexpr (Route<kConfig>::kSliced) {
+    PREAMP_ROLLED
+    for (u32 share = block; share < Route<kConfig>::shares(arguments); share += grid_blocks()) {
+      loop_over_rows<Work>(arguments, Route<kConfig>(arguments, share), tensor_value);
+      sync_block();
+    }
+    block += arguments.row_blocks;
   } else if (!kHasTrailer || block < arguments.row_blocks) {
-    transform_rows<kConfig>(arguments, block, tensor_value);
-    if constexpr (kConfig.geometry.persistent == 0) return;
+    const Route<kConfig> route(arguments, block);
+    if constexpr (kConfig.geometry.persistent == 0) {
+      return run_once<Work>(arguments, route, tensor_value);
+    } else {
+      block = route.block_at(loop_over_rows<Work>(arguments, route, tensor_value));
+    }
   }
   if constexpr (kHasTrailer) {
     PREAMP_ROLLED
     for (; block < arguments.blocks; block += grid_blocks()) {
       run_trailer<kConfig>(arguments, block - arguments.row_blocks, tensor_value);
     }
+  }
+}
+
+template <RowConfig kConfig>
+PREAMP_INLINE void run_row_pass(const RowArguments& arguments) {
+  if constexpr (kConfig.stages.task == Task::dequantize) {
+    run_work<Dequantize<kConfig>, kConfig>(arguments);
+  } else if constexpr (kConfig.stages.task == Task::backward) {
+    run_work<Backward<kConfig>, kConfig>(arguments);
+  } else {
+    run_work<Forward<kConfig>, kConfig>(arguments);
   }
 }
 

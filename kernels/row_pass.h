@@ -1,34 +1,62 @@
-// One pass over the rows of a tensor, as the planner hands it to either back end.
+// One pass over the rows of a tensor, as the planner hands it to any back end. A row is the elements that are
+// normalized together, wherever they lie.
 #pragma once
 
 #include "numerics/scales.h"
 
 namespace preamp {
 
-/// The operands that have an element in every column. Weight and bias are rows whose strides are zero.
-enum Slot : int { kInput, kSecond, kWeight, kBias, kCodes, kResult, kSum, kSlots };
+/// The operands, each addressed by row and column. One that is broadcast along an axis has a stride of zero there.
+enum Slot : int {
+  kInput,
+  kSecond,
+  kResult,
+  kSum,
+  kOutputGate,
+  kWeight,
+  kBias,
+  kResidualGate,  // these three are the modulation
+  kAdaScale,
+  kAdaShift,
+  kCodes,
+  kMean,
+  kInverseRms,
+  kFirstGradient,
+  kSlots = kFirstGradient + kCodes,
+};
+
+/// For the slots before kCodes.
+PREAMP_INLINE constexpr Slot gradient_of(int slot) { return static_cast<Slot>(kFirstGradient + slot); }
+
+PREAMP_INLINE constexpr bool is_statistic(int slot) { return slot == kMean || slot == kInverseRms; }
 
 enum class Task : int {
   transform,   // the stages, from kInput to kResult and kCodes
   measure,     // the same stages, writing nothing but the tensor's largest magnitude
   dequantize,  // from kCodes to kResult
+  backward,    // from the gradients of kResult and kSum to the others
 };
 
 enum class ScaleSource : int { none, value, tensor, measured };
 
-inline constexpr int kMaxOuterAxes = 6;
+inline constexpr int kMaxOuterAxes = 7;
 inline constexpr int kSignPeriod = 256;
+inline constexpr int kChunk = 8;  // adjacent elements that a GPU thread handles together
 
 /// What a pass computes. A kernel is specialised on this and keyed by its bytes, so every member is one int.
 struct Stages {
   Task task;
   int width;
-  int outer_axes;      // axes of rows besides the innermost, after merging
+  int outer_row_axes;  // besides the innermost, after merging
+  int outer_column_axes;
+  int across;          // the input's neighbours in memory are in the next row, not the next column
   DType type[kSlots];  // `none` for an absent operand
   Activation gate;     // without one, kSecond is a residual
   DType combined;      // of the sum or the gated product
   NormKind norm;
+  DType normalized;  // what the norm rounds to before the weight multiplies, if anything
   int zero_centered;
+  Activation output_gate;
   DType result;
   int rotation;   // block size, or 0
   int unit_gain;  // the rotation is orthonormal
@@ -37,36 +65,85 @@ struct Stages {
   Quantizer quantizer;
   ScaleSource scale_source;
   DType given_scale;
+  int sums_modulation;  // its gradients are summed over each group of rows
+
+  [[nodiscard]] PREAMP_INLINE constexpr bool has(int slot) const { return type[slot] != DType::none; }
+  /// Whether this operand's gradient is wanted, and is a sum over rows.
+  [[nodiscard]] PREAMP_INLINE constexpr bool sums(int slot) const {
+    return slot >= kWeight && has(gradient_of(slot)) && (slot <= kBias || sums_modulation != 0);
+  }
+  [[nodiscard]] PREAMP_INLINE constexpr int sums_before(int slot = kCodes) const {
+    int count = 0;
+    for (int earlier = kWeight; earlier < slot; ++earlier) count += sums(earlier) ? 1 : 0;
+    return count;
+  }
+  /// Whether the pass reads this operand, and every row has values of its own.
+  [[nodiscard]] PREAMP_INLINE constexpr bool streams(int slot) const {
+    const bool saved_or_given =
+        slot == kSum || is_statistic(slot) || slot == gradient_of(kResult) || slot == gradient_of(kSum);
+    return has(slot) &&
+           (slot == kInput || slot == kSecond || slot == kOutputGate || (task == Task::backward && saved_or_given));
+  }
+  /// Whether the pass writes this operand, a row at a time.
+  [[nodiscard]] PREAMP_INLINE constexpr bool writes(int slot) const {
+    if (task == Task::backward)
+      return has(slot) && slot >= kFirstGradient && !streams(slot) && !sums(slot - kFirstGradient);
+    return has(slot) && (slot == kResult || (task == Task::transform && (slot == kSum || slot == kCodes)));
+  }
+  /// What the norm reads in a backward pass: the sum that the forward pass stored, or else its input.
+  [[nodiscard]] PREAMP_INLINE constexpr Slot saved() const { return has(kSum) ? kSum : kInput; }
+};
+
+struct OuterAxis {
+  i64 inner_size;     // of the axis just inside it
+  double reciprocal;  // of that, which divides any index below 2^50 exactly, and faster than integers do
+  i64 stride[kSlots];
 };
 
 /// Addresses and values, with those of the common path first so that they share cache lines. Strides are in bytes.
 struct RowArguments {
-  u32 row_blocks;  // these four are the GPU back end's
+  u32 row_blocks;  // these five are the GPU back end's
   u32 blocks;      // of rows, then the trailer
   int release_early;
   int rows_ahead;  // of a prefetch
+  int step;        // of an exchange that takes several launches, or kInOneLaunch
   float eps;
   float gain;  // of a rotation, times its block size
+  float scale_value;
   i64 rows;
-  struct {
-    u8* data;
-    i64 row_stride;
-  } operand[kSlots];
   u8* scales;          // of rows or blocks
   const u8* scale_in;  // the caller's tensor-wide scale
   float* scale_out;    // where the tensor-wide scale is recorded
   int* amax;           // the bits of the tensor's largest magnitude
-  float scale_value;
+  struct {
+    u8* data;
+    i64 row_stride;
+  } operand[kSlots];
+  // Rows come in groups of adjacent ones. Each group has `slices` teams, and each team its own partial sums.
+  i64 groups;
+  i64 group_rows;
+  i64 slices;
+  u8* partials;
+  u8* scratch;  // the records that a GPU's blocks exchange, or the reference back end's rows
+  float alpha;  // the gradients of weight and bias are alpha * new + beta * old
+  float beta;
   u8 sign_bits[kSignPeriod / 8];  // repeated for each block
   i64 column_stride[kSlots];
-  i64 axis_size[kMaxOuterAxes];  // of the axis just inside each outer axis, innermost first
-  i64 outer_stride[kSlots][kMaxOuterAxes];
+  OuterAxis outer[kMaxOuterAxes];  // those of the rows, innermost first, then those of the columns
 };
 
 struct RowPass {
   Stages stages;
   RowArguments arguments;
-  bool in_place;  // an output is also an input
+  bool in_place;   // an output is also an input
+  bool reference;  // for the float64 back end
+  int sm_margin;
+  struct {
+    double eps;
+    double gain;
+    double alpha;
+    double beta;
+  } exact;  // what the arguments were rounded from
 };
 
 /// Under a given FP8 scale a NaN or Inf becomes a NaN code. Under a computed one, the scale carries it.
@@ -80,15 +157,79 @@ PREAMP_INLINE Scale<float> tensor_scale(const Stages& stages, float value) {
                                                       : given_tensor_scale(value);
 }
 
-PREAMP_INLINE u8* row_start(const RowArguments& arguments, int outer_axes, Slot slot, i64 row) {
-  u8* start = arguments.operand[slot].data;
-  i64 stride = arguments.operand[slot].row_stride;
-  for (int axis = 0; axis < outer_axes; ++axis) {
-    start += row % arguments.axis_size[axis] * stride;
-    row /= arguments.axis_size[axis];
-    stride = arguments.outer_stride[slot][axis];
+/// The bytes from index 0 to `index`, along an axis of this stride and the `count` axes outside it.
+template <class Index>
+PREAMP_INLINE i64 offset_along(i64 stride, const OuterAxis* outer, int count, int slot, Index index) {
+  i64 offset = 0;
+  for (int axis = 0; axis < count; ++axis) {
+    const double middle = static_cast<double>(index) + 0.5;
+    const auto quotient = static_cast<Index>(middle * outer[axis].reciprocal);
+    offset += (index - quotient * static_cast<Index>(outer[axis].inner_size)) * stride;
+    index = quotient;
+    stride = outer[axis].stride[slot];
   }
-  return start + row * stride;
+  return offset + index * stride;
+}
+
+/// How many of `count` outer axes `offset_along` needs for this operand, which steps evenly through the rest.
+PREAMP_INLINE int axes_needed(i64 stride, const OuterAxis* outer, int count, int slot) {
+  int needed = 0;
+  for (int axis = 0; axis < count; ++axis) {
+    if (outer[axis].stride[slot] != stride * outer[axis].inner_size) needed = axis + 1;
+    stride = outer[axis].stride[slot];
+  }
+  return needed;
+}
+
+PREAMP_INLINE u8* row_start(const RowArguments& arguments, int outer_row_axes, int slot, i64 row) {
+  return arguments.operand[slot].data +
+         offset_along(arguments.operand[slot].row_stride, arguments.outer, outer_row_axes, slot, row);
+}
+
+PREAMP_INLINE i64 column_offset(const Stages& stages, const RowArguments& arguments, int slot, u32 item) {
+  return offset_along(arguments.column_stride[slot], arguments.outer + stages.outer_row_axes, stages.outer_column_axes,
+                      slot, item);
+}
+
+/// Whether an operand's columns are on several axes, and not one stride apart.
+PREAMP_INLINE bool is_folded(const Stages& stages, const RowArguments& arguments, int slot) {
+  return axes_needed(arguments.column_stride[slot], arguments.outer + stages.outer_row_axes, stages.outer_column_axes,
+                     slot) != 0;
+}
+
+/// Fewer elements take less time than waking a CPU's thread.
+inline constexpr i64 kElementsPerThread = 16384;
+
+struct RowSpan {
+  i64 begin;
+  i64 end;
+};
+
+/// An even share of a group's rows.
+PREAMP_INLINE RowSpan rows_of_team(const RowArguments& arguments, i64 team) {
+  const i64 first = team / arguments.slices * arguments.group_rows;
+  const i64 slice = team % arguments.slices;
+  return {first + arguments.group_rows * slice / arguments.slices,
+          first + arguments.group_rows * (slice + 1) / arguments.slices};
+}
+
+PREAMP_INLINE constexpr int partial_pitch(int width) { return round_up(width, 4 * kChunk); }
+
+/// The teams whose partial sums make one group's gradient of an operand. All groups share the weight and bias.
+PREAMP_INLINE i64 teams_summed(const RowArguments& arguments, int slot) {
+  return (slot <= kBias ? arguments.groups : 1) * arguments.slices;
+}
+
+/// Whether finishing a group stores this operand's gradient. With no groups there is still a first.
+PREAMP_INLINE bool stores_sum(const Stages& stages, const RowArguments& arguments, int slot, i64 group) {
+  return stages.sums(slot) && (slot <= kBias ? group == 0 : group < arguments.groups);
+}
+
+/// One team's partial sums of an operand's gradient.
+template <class Real>
+PREAMP_INLINE Real* partial_sums(const Stages& stages, const RowArguments& arguments, int slot, i64 team) {
+  return reinterpret_cast<Real*>(arguments.partials) +
+         (team * stages.sums_before() + stages.sums_before(slot)) * partial_pitch(stages.width);
 }
 
 }  // namespace preamp

@@ -39,7 +39,7 @@ PREAMP_INLINE void zero_padding_rows(const RowArguments& arguments, u32 index) {
     const i64 first_row = padded_rows(Scales::kLayout, arguments.rows) - kBand;
     PREAMP_ROLLED
     for (u32 i = 0; i < kPaddingStoresPerThread; ++i) {
-      const u32 store = (index * kPaddingStoresPerThread + i) * kConfig.geometry.threads() + thread_index();
+      const u32 store = (index * kPaddingStoresPerThread + i) * kConfig.geometry.threads + thread_index();
       // Rows a quarter of a band apart are neighbours in a swizzled tile.
       const i64 row = first_row + (store % 4 * (kBand / 4) + store % kBand / 4);
       if (row >= arguments.rows && store / kBand < padding_stores_per_row(kConfig)) {

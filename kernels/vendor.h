@@ -11,6 +11,11 @@ inline constexpr bool kHardwareFp8 = true;
 #else
 inline constexpr bool kHardwareFp8 = false;
 #endif
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+inline constexpr bool kHardwareTransposition = true;
+#else
+inline constexpr bool kHardwareTransposition = false;
+#endif
 #if defined(__CUDA_ARCH_FAMILY_SPECIFIC__) && __CUDA_ARCH__ >= 1000
 inline constexpr bool kHardwareFp4 = true;
 #else
@@ -22,9 +27,21 @@ inline constexpr bool kHardwareFp4 = false;
 PREAMP_INLINE u32 thread_index() { return threadIdx.x; }
 PREAMP_INLINE u32 block_index() { return blockIdx.x; }
 PREAMP_INLINE u32 grid_blocks() { return gridDim.x; }
-PREAMP_INLINE u32 part_index() { return blockIdx.y; }
-PREAMP_INLINE u32 grid_parts() { return gridDim.y; }
+PREAMP_INLINE u32 block_threads() { return blockDim.x; }
+PREAMP_INLINE u32 portion_index() { return blockIdx.y; }
+PREAMP_INLINE u32 grid_portions() { return gridDim.y; }
 PREAMP_INLINE void sync_block() { __syncthreads(); }
+PREAMP_INLINE void sync_warp() { asm volatile("bar.warp.sync -1;" ::: "memory"); }
+
+/// A barrier for each aligned run of kThreads threads, of which a block of kBlock has at most 15.
+template <int kThreads, int kBlock>
+PREAMP_INLINE void sync_threads() {
+  if constexpr (kThreads == kBlock) {
+    sync_block();
+  } else {
+    asm volatile("bar.sync %0, %1;" : : "r"(1 + thread_index() / kThreads), "n"(kThreads) : "memory");
+  }
+}
 
 PREAMP_INLINE bool rarely(bool condition) { return __builtin_expect(static_cast<long>(condition), 0) != 0; }
 
@@ -42,20 +59,32 @@ PREAMP_INLINE void prefetch(const void* address, u32 bytes) {
 #endif
 }
 
-template <class Word>
-PREAMP_INLINE Word shuffle_xor(Word value, int mask) {
-  u32 word = __builtin_bit_cast(u32, value);
-  asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=r"(word) : "r"(word), "r"(mask));
-  return __builtin_bit_cast(Word, word);
+template <class Value>
+struct WordsOf {
+  u32 word[sizeof(Value) / 4];
+};
+
+template <class Value>
+PREAMP_INLINE Value shuffle_xor(Value value, int mask) {
+  auto words = __builtin_bit_cast(WordsOf<Value>, value);
+  PREAMP_UNROLL
+  for (u32& word : words.word) {
+    asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=r"(word) : "r"(word), "r"(mask));
+  }
+  return __builtin_bit_cast(Value, words);
 }
 
-/// The value of lane `source` within each aligned group of kLanes lanes.
-template <int kLanes>
-PREAMP_INLINE float broadcast(float value, int source) {
-  asm volatile("shfl.sync.idx.b32 %0, %1, %2, %3, -1;"
-               : "=f"(value)
-               : "f"(value), "r"(source), "n"((kWarp - kLanes) << 8 | 31));
-  return value;
+/// The value of lane `source`, modulo kLanes, within each aligned group of kLanes lanes.
+template <int kLanes, class Value>
+PREAMP_INLINE Value broadcast(Value value, int source) {
+  auto words = __builtin_bit_cast(WordsOf<Value>, value);
+  PREAMP_UNROLL
+  for (u32& word : words.word) {
+    asm volatile("shfl.sync.idx.b32 %0, %1, %2, %3, -1;"
+                 : "=r"(word)
+                 : "r"(word), "r"(source), "n"((kWarp - kLanes) << 8 | 31));
+  }
+  return __builtin_bit_cast(Value, words);
 }
 
 PREAMP_INLINE bool any_lane(bool condition) {
@@ -74,12 +103,85 @@ PREAMP_INLINE void atomic_max(int* address, int value) {
   asm volatile("red.global.max.s32 [%0], %1;" : : "l"(address), "r"(value) : "memory");
 }
 
+/// A word that other blocks read or write while the kernel runs. A branch in place of `wanted` would wait for it at
+/// once.
+PREAMP_INLINE u64 load_shared_with_grid(const u64* address, bool wanted) {
+  u64 word = 0;
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %2, 0; @p ld.relaxed.gpu.global.b64 %0, [%1];}"
+               : "=l"(word)
+               : "l"(address), "r"(wanted ? 1 : 0));
+  return word;
+}
+
+// NOLINTNEXTLINE(readability-non-const-parameter): the assembly writes through it
+PREAMP_INLINE void store_shared_with_grid(u64* address, u64 word) {
+  asm volatile("st.relaxed.gpu.global.b64 [%0], %1;" : : "l"(address), "l"(word));
+}
+
+// Shared memory
+
+/// What the launch asked for.
+PREAMP_INLINE u8* dynamic_shared() {
+  alignas(kLineBytes) extern __shared__ u8 dynamic_bytes[];
+  return dynamic_bytes;
+}
+
+PREAMP_INLINE u32 shared_address(const void* pointer) { return static_cast<u32>(__cvta_generic_to_shared(pointer)); }
+
+/// Starts to copy an aligned piece, of which only `present` bytes are read. The rest become zero.
+template <int kBytes>
+PREAMP_INLINE void start_copy(void* shared, const void* global, u32 present = kBytes) {
+  if constexpr (kBytes == kWidestAccess) {  // NOLINT(bugprone-branch-clone): the assembly differs
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+                 :
+                 : "r"(shared_address(shared)), "l"(global), "r"(present)
+                 : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;"
+                 :
+                 : "r"(shared_address(shared)), "l"(global), "r"(present), "n"(kBytes)
+                 : "memory");
+  }
+}
+
+PREAMP_INLINE void end_batch_of_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+/// Waits for all but the thread's last kPending batches.
+template <int kPending>
+PREAMP_INLINE void wait_for_copies() {
+  asm volatile("cp.async.wait_group %0;" : : "n"(kPending) : "memory");
+}
+
+/// Each lane names 8 values of 16 bits. Word m of lane l is value l / 4 of lanes 8m + 2(l % 4) and the next.
+/// These two only where kHardwareTransposition.
+template <int kWords>
+PREAMP_INLINE void load_transposed(u32 (&word)[kWords], const void* shared) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(word[0]), "=r"(word[1]), "=r"(word[2]), "=r"(word[3])
+               : "r"(shared_address(shared))
+               : "memory");
+}
+
+template <int kWords>
+PREAMP_INLINE void store_transposed(void* shared, const u32 (&word)[kWords]) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};"
+               :
+               : "r"(shared_address(shared)), "r"(word[0]), "r"(word[1]), "r"(word[2]), "r"(word[3])
+               : "memory");
+}
+
 // Scalars
 
 /// Nibble i of `selector` picks result byte i from the eight bytes of (b, a); its top bit spreads that byte's sign.
 PREAMP_INLINE u32 permute(u32 a, u32 b, u32 selector) {
   asm("prmt.b32 %0, %1, %2, %3;" : "=r"(a) : "r"(a), "r"(b), "r"(selector));
   return a;
+}
+
+/// The word that starts `bits % 32` bits into (high, low). The compiler leaves it in the branch where it stands.
+PREAMP_INLINE u32 funnel_shift(u32 low, u32 high, u32 bits) {
+  asm volatile("shf.r.wrap.b32 %0, %1, %2, %3;" : "=r"(low) : "r"(low), "r"(high), "r"(bits));
+  return low;
 }
 
 /// Stops the compiler from computing a value again wherever it is used.

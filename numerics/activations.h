@@ -22,15 +22,39 @@ PREAMP_INLINE F normal_cdf(F x) {
   return x < 0.F ? tail : 1.F - tail;
 }
 
+inline constexpr float kTanhLinear = 2 * 0.797884561F;
+inline constexpr float kTanhCubic = 0.044715F;
+
+/// The logistic function of x, or for gelu_tanh of 2u, which does not cancel for negative x as 1 + tanh(u) does.
+template <class Math, Activation kActivation, class F>
+PREAMP_INLINE F logistic(F x) {
+  constexpr float kLinear = -kTanhLinear * kLog2E;
+  const F slope = kActivation == Activation::gelu_tanh
+                      ? Math::multiply_add(x * x, splat<F>(kTanhCubic * kLinear), splat<F>(kLinear))
+                      : splat<F>(-kLog2E);
+  return Math::reciprocal(1.F + Math::exp2(x * slope));
+}
+
 template <class Math, Activation kActivation, class F>
 PREAMP_INLINE F activate(F x) {
   if constexpr (kActivation == Activation::gelu) return x * normal_cdf<Math>(x);
-  // The tanh form is x * sigmoid(2u), which does not cancel for negative x as 1 + tanh(u) does.
-  constexpr float kLinear = -2 * 0.797884561F * kLog2E;
-  const F slope = kActivation == Activation::silu
-                      ? splat<F>(-kLog2E)
-                      : Math::multiply_add(x * x, splat<F>(0.044715F * kLinear), splat<F>(kLinear));
-  return x * Math::reciprocal(1.F + Math::exp2(x * slope));
+  if constexpr (kActivation == Activation::sigmoid) return logistic<Math, kActivation>(x);
+  return x * logistic<Math, kActivation>(x);
+}
+
+template <class Math, Activation kActivation, class F>
+PREAMP_INLINE F activation_slope(F x) {
+  if constexpr (kActivation == Activation::gelu) {
+    return Math::multiply_add(x * 0.398942280F, Math::exp2(x * x * (-0.5F * kLog2E)), normal_cdf<Math>(x));
+  }
+  const F level = logistic<Math, kActivation>(x);
+  const F rise = Math::multiply_add(-level, level, level);
+  if constexpr (kActivation == Activation::sigmoid) return rise;
+  if constexpr (kActivation == Activation::silu) return Math::multiply_add(x, rise, level);
+  // Where the square is limited, `rise` is zero, and must not meet an infinity.
+  const F square = at_most(x * x, 1e4F);
+  const F inner = Math::multiply_add(square, splat<F>(3 * kTanhCubic * kTanhLinear), splat<F>(kTanhLinear));
+  return Math::multiply_add(x * rise, inner, level);
 }
 
 }  // namespace preamp

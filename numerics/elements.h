@@ -30,6 +30,8 @@ PREAMP_INLINE constexpr Encoding encoding_of(DType type) {
       return {4, 1, 1, 6.F, 2};
     case DType::int8:
       return {8, 0, 0, 127.F, 6};
+    case DType::float64:
+      return {64, 52, 1023, kLargestFloat, 1023};
     default:
       return {32, 23, 127, kLargestFloat, 127};
   }

@@ -3,11 +3,13 @@
 
 #ifdef __CUDACC__
 #define PREAMP_INLINE __device__ __forceinline__
+#define PREAMP_OUTLINE inline __device__ __attribute__((noinline))
 #define PREAMP_UNROLL _Pragma("unroll")
 #define PREAMP_ROLLED _Pragma("unroll 1")
 #else
 // Never out of line: the linker could hand a copy built for AVX-512 to a caller without it.
 #define PREAMP_INLINE [[gnu::always_inline]] inline
+#define PREAMP_OUTLINE inline
 #define PREAMP_UNROLL _Pragma("GCC unroll 32")
 #endif
 
@@ -17,6 +19,7 @@ using u8 = unsigned char;
 using u16 = unsigned short;
 using u32 = unsigned;
 using i64 = long long;
+using u64 = unsigned long long;
 
 template <class F>
 struct IntLanes {
@@ -48,19 +51,19 @@ PREAMP_INLINE F from_bits(Int<F> bits) {
 }
 
 template <class Lanes, class Scalar>
-PREAMP_INLINE Lanes splat(Scalar value) {
+PREAMP_INLINE constexpr Lanes splat(Scalar value) {
   return value - Lanes{};
 }
 
 /// These two keep a NaN in `value`.
 template <class Lanes, class Limit>
-PREAMP_INLINE Lanes at_most(Lanes value, Limit limit) {
+PREAMP_INLINE constexpr Lanes at_most(Lanes value, Limit limit) {
   const auto bound = splat<Lanes>(limit);
   return bound < value ? bound : value;
 }
 
 template <class Lanes, class Limit>
-PREAMP_INLINE Lanes at_least(Lanes value, Limit limit) {
+PREAMP_INLINE constexpr Lanes at_least(Lanes value, Limit limit) {
   const auto bound = splat<Lanes>(limit);
   return bound > value ? bound : value;
 }

@@ -61,7 +61,7 @@ PREAMP_INLINE constexpr i64 scale_row_offset(ScaleLayout layout, i64 row, int bl
 }
 
 PREAMP_INLINE constexpr i64 scale_block_offset(ScaleLayout layout, u32 block, i64 rows) {
-  if (layout == ScaleLayout::swizzled_128x4) return block / 4 * 512 + block % 4;
+  if (layout == ScaleLayout::swizzled_128x4) return block / 4 * i64{512} + block % 4;
   return layout == ScaleLayout::column_major ? block * padded_rows(layout, rows) : block;
 }
 

@@ -41,4 +41,33 @@ PREAMP_INLINE float regularized_variance(Moments moments, float eps) {
   return at_least(moments.variance + eps, kSmallestNormal);
 }
 
+/// What a backward pass needs of a row, in the row's own units.
+struct Statistics {
+  float mean = 0;
+  float inverse_rms = 0;
+
+  /// LayerNorm centres in halves, since a value and the mean may be further apart than the largest float.
+  template <class Math, NormKind kNorm, class F>
+  [[nodiscard]] PREAMP_INLINE F centred(F value) const {
+    if constexpr (kNorm == NormKind::rms) return value;
+    return Math::multiply_add(value, splat<F>(0.5F), splat<F>(-0.5F * mean));
+  }
+  /// What normalizes a centred value.
+  [[nodiscard]] PREAMP_INLINE float unit(NormKind norm) const {
+    return norm == NormKind::rms ? inverse_rms : 2.F * inverse_rms;
+  }
+
+  template <class Math, NormKind kNorm, class F>
+  [[nodiscard]] PREAMP_INLINE F normalized(F value) const {
+    return centred<Math, kNorm>(value) * unit(kNorm);
+  }
+};
+
+inline constexpr float kLargestInverseRms = 0x1p126F;
+
+/// From the moments and the inverse RMS of the row times `factor`.
+PREAMP_INLINE Statistics statistics_of(Moments moments, float inverse, float factor) {
+  return {(moments.mean + moments.correction) * (1.F / factor), at_most(inverse * factor, kLargestInverseRms)};
+}
+
 }  // namespace preamp

@@ -3,6 +3,7 @@
 #include <array>
 #include <chrono>
 #include <cstdio>
+#include <functional>
 #include <random>
 
 #include "tests/cpp/memory.h"
@@ -15,6 +16,7 @@ struct Chain {
   Recipe recipe;
   bool residual;
   DType dtype = DType::bfloat16;
+  bool backward = false;
 };
 
 /// Random signs and digits, with exponents that are ordinary whichever of the three dtypes reads them.
@@ -32,19 +34,28 @@ double time_calls(const Chain& chain, const Dims& shape, DeviceKind device) {
   const auto input = [&](bool wanted, const Dims& dims) {
     return wanted ? random_tensor(memory, {chain.dtype, dims}) : TensorView{};
   };
-  std::array<std::pair<Operands, Launch>, 4> sets;
-  for (auto& [operands, launch] : sets) {
-    operands.x = input(true, shape);
-    operands.up = input(chain.recipe.gate.has_value(), shape);
-    operands.residual = input(chain.residual, shape);
-    operands.weight = input(chain.recipe.norm.has_value(), {shape.back()});
-    launch = support::add_outputs(plan, operands, [&](const TensorSpec& spec) { return memory.empty(spec); });
+  const auto allocate = [&](const TensorSpec& spec) { return memory.empty(spec); };
+  std::array<std::function<void()>, 4> sets;
+  for (auto& set : sets) {
+    Operands operands{.x = input(true, shape),
+                      .up = input(chain.recipe.gate.has_value(), shape),
+                      .residual = input(chain.residual, shape),
+                      .weight = input(chain.recipe.norm.has_value(), {shape.back()})};
+    Launch launch = support::add_outputs(plan, operands, allocate);
+    set = [=, &plan] { plan.run(operands, launch); };
+    if (!chain.backward) continue;
+    support::add_statistics(plan, operands, allocate);
+    plan.run(operands, launch);
+    Gradients gradients = support::all_gradients(operands, input(true, shape), allocate);
+    gradients.residual_out = input(chain.residual, shape);
+    launch.workspace = allocate(plan.backward_workspace(operands, gradients));
+    set = [=, &plan] { plan.backward(operands, gradients, launch); };
   }
   const int calls = device == DeviceKind::cuda || shape[0] < 100 ? 200 : 4;
   std::array<double, 7> times{};
   for (double& time : times) {
     const auto start = std::chrono::steady_clock::now();
-    for (int call = 0; call < calls; ++call) plan.run(sets[call % 4].first, sets[call % 4].second);
+    for (int call = 0; call < calls; ++call) sets[call % 4]();
     memory.synchronize();
     time = std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count() / calls;
   }
@@ -64,6 +75,9 @@ void print_table(DeviceKind device) {
       {"H256", {.rotation = Rotation{256}}, false},
       {"nvfp4, measured scale", {.format = Format{FormatKind::nvfp4}}, false},
       {"add, rms_norm, H32, mxfp4", {{}, Norm{}, Rotation{32}, Format{FormatKind::mxfp4}}, true},
+      {"rms_norm backward", {.norm = Norm{}}, false, DType::bfloat16, true},
+      {"add, layer_norm backward (float16)", {.norm = Norm{NormKind::layer}}, true, DType::float16, true},
+      {"gelu backward", {.gate = Activation::gelu}, false, DType::bfloat16, true},
   };
   const std::int64_t scale = device == DeviceKind::cuda ? 4 : 1;
   const Dims shapes[] = {{5, 3584}, {15000 * scale, 768}, {3000 * scale, 3584}, {750 * scale, 14336}};

@@ -13,11 +13,19 @@ enum class DType : int {
   float8_e8m0,
   float4_e2m1x2,  // two codes a byte, the first in the low nibble
   int8,
+  float64,
 };
 
 enum class NormKind : int { none, rms, layer };
 
-enum class Activation : int { none, silu, gelu, gelu_tanh };
+enum class Activation : int { none, silu, gelu, gelu_tanh, sigmoid };
+
+enum class GatePosition : int { after, before };
+
+enum class Backend : int {
+  fast,
+  reference,  // the plainest float64 evaluation, to check results against
+};
 
 enum class FormatKind : int { none, fp8_tensor, fp8_row, fp8_1x128, int8_row, mxfp8, mxfp4, nvfp4 };
 

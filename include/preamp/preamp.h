@@ -11,17 +11,22 @@
 
 namespace preamp {
 
-inline constexpr std::int64_t kMaxWidth = 32768;
+inline constexpr std::int64_t kMaxWidth = std::int64_t{1} << 30;
 inline constexpr std::int64_t kMaxRotation = 256;
 
 /// The tensors of one call, all on one device. Leave out those that the recipe does not use.
-/// An output may be the very same view as an input; any other overlap is refused.
+/// A result may be the very same view as `x`, `up` or `residual`; any other overlap is refused.
 struct Operands {
   TensorView x;
   TensorView up;  // multiplies activation(x)
   TensorView residual;
   TensorView weight;
   TensorView bias;
+  TensorView gate;  // its activation multiplies the input or the result of the norm
+  /// The modulation, which may be broadcast along any axis that is not normalized.
+  TensorView residual_gate;  // multiplies x before the residual is added
+  TensorView ada_scale;      // the norm's result becomes result * (1 + ada_scale) + ada_shift
+  TensorView ada_shift;
   /// The tensor-wide decode scale of fp8_tensor or nvfp4, on the host or on the device. With neither it is measured.
   std::optional<float> scale_value;
   TensorView scale;
@@ -29,6 +34,29 @@ struct Operands {
   TensorView out;  // the unquantized result; optional if the recipe quantizes
   TensorView residual_out;
   QuantizedView quantized;
+  /// Optional, and read by the backward pass. Only LayerNorm has a mean.
+  TensorView mean;
+  TensorView inverse_rms;
+};
+
+/// The gradients of the Operands with the same names. Leave out those that are not wanted.
+/// That of `x`, `up` or `residual` may be the very same view as a given one.
+struct Gradients {
+  TensorView out;  // these two are given
+  TensorView residual_out;
+
+  TensorView x;
+  TensorView up;
+  TensorView residual;
+  TensorView weight;
+  TensorView bias;
+  TensorView gate;
+  TensorView residual_gate;  // these three must be broadcast alike
+  TensorView ada_scale;
+  TensorView ada_shift;
+  /// `weight` and `bias` become alpha * new + beta * old. With a beta of zero they are not read.
+  double alpha = 1;
+  double beta = 0;
 };
 
 /// What the caller allocates for a call.
@@ -38,13 +66,15 @@ struct OutputSpecs {
   TensorSpec data;
   TensorSpec scales;
   TensorSpec global_scale;
-  TensorSpec workspace;  // needs no initial value; concurrent calls each need their own
+  TensorSpec workspace;   // needs no initial value; concurrent calls each need their own
+  TensorSpec statistics;  // mean and inverse_rms
 };
 
 struct Launch {
   void* stream = nullptr;  // a cudaStream_t
   TensorView workspace;
   DependentLaunch dependent_launch = DependentLaunch::wait;
+  int sm_margin = 0;  // multiprocessors to leave free
 };
 
 /// A checked recipe. It is immutable, so threads may share it.
@@ -57,6 +87,12 @@ class Plan {
   [[nodiscard]] OutputSpecs outputs(const Operands& operands) const;
   /// Checks everything, then computes on the CPU or enqueues on the GPU. A kernel is compiled at its first use.
   void run(const Operands& operands, const Launch& launch = {}) const;
+
+  /// Checks a backward pass and describes its workspace. It reads no data.
+  [[nodiscard]] TensorSpec backward_workspace(const Operands& operands, const Gradients& gradients) const;
+  /// `operands` are those of the forward call, with its statistics. `out` and `residual` are not read; nor is `x` if
+  /// there is a `residual_out`, unless the residual gate's gradient is wanted.
+  void backward(const Operands& operands, const Gradients& gradients, const Launch& launch = {}) const;
 
  private:
   Recipe recipe_;

@@ -7,21 +7,27 @@
 #include <vector>
 
 #include "preamp/enums.h"
+#include "preamp/tensor.h"
 
 namespace preamp {
 
 struct Norm {
   NormKind kind = NormKind::rms;
-  float eps = 1e-6F;
-  bool zero_centered = false;  // multiply by 1 + weight
-  DType dtype = DType::none;   // of the result; by default that of x
+  double eps = 1e-6;
+  bool zero_centered = false;        // multiply by 1 + weight
+  DType dtype = DType::none;         // of the result; by default that of x
+  Dims dims = {-1};                  // the normalized axes; negative ones count from the end
+  bool round_before_weight = false;  // to the dtype of x
+  /// These two apply if a call passes a gate.
+  Activation gate_activation = Activation::silu;
+  GatePosition gate_position = GatePosition::after;
 };
 
-/// Multiplies each block of a row by a Sylvester Hadamard matrix.
+/// Multiplies each block of the last axis by a Sylvester Hadamard matrix.
 struct Rotation {
-  std::optional<std::int64_t> block;  // by default the whole row
+  std::optional<std::int64_t> block;  // by default the whole axis
   std::vector<int> signs;             // +1 or -1 for each position of a block, applied first; or empty
-  std::optional<float> gain;          // replaces 1 / sqrt(block)
+  std::optional<double> gain;         // replaces 1 / sqrt(block)
   bool inverse = false;
 };
 
@@ -42,6 +48,7 @@ struct Recipe {
   std::optional<Norm> norm;
   std::optional<Rotation> rotation;
   std::optional<Format> format;
+  Backend backend = Backend::fast;  // a call with a float64 tensor always runs on the reference
 };
 
 /// The name of a value of any of preamp's public enums.

@@ -1,7 +1,19 @@
 """Residual add, norm, Hadamard rotation and quantization in one pass over memory."""
 
+from preamp._backward import layer_norm_backward, rms_norm_backward
 from preamp._calls import glu, hadamard, layer_norm, quantize, rms_norm
 from preamp._options import Format, Hadamard
 from preamp._quantized import Quantized
 
-__all__ = ["Format", "Hadamard", "Quantized", "glu", "hadamard", "layer_norm", "quantize", "rms_norm"]
+__all__ = [
+    "Format",
+    "Hadamard",
+    "Quantized",
+    "glu",
+    "hadamard",
+    "layer_norm",
+    "layer_norm_backward",
+    "quantize",
+    "rms_norm",
+    "rms_norm_backward",
+]

@@ -8,6 +8,8 @@ scale: the tensor-wide decode scale of fp8_tensor or nvfp4, as a number or a one
 out, residual_out: where to write the result and the sum. Either may be an input itself.
 unquantized: True or a tensor, to get the values that were quantized as `Quantized.unquantized`.
 dependent_launch: "wait", "release" or "off"; how the kernel may overlap its neighbours in the stream.
+sm_margin: multiprocessors to leave free for other kernels.
+backend: "fast", or "reference" for a plain float64 evaluation.
 """
 
 from collections.abc import Sequence
@@ -17,14 +19,9 @@ import torch
 from torch import Tensor
 
 from preamp._options import Format, Hadamard
+from preamp._plan import Inputs
 from preamp._quantized import Quantized
 from preamp._run import run
-
-
-def _check_dims(x: Tensor, dims: int | Sequence[int]) -> None:
-    axes = list(dims) if isinstance(dims, Sequence) else [dims]
-    if isinstance(x, Tensor) and axes not in ([-1], [x.ndim - 1]):
-        raise ValueError(f"dims must name the last axis alone, got {dims!r}")
 
 
 def rms_norm(
@@ -37,22 +34,40 @@ def rms_norm(
     zero_centered: bool = False,
     dims: int | Sequence[int] = -1,
     dtype: torch.dtype | None = None,
+    round_before_weight: bool = False,
+    residual_gate: Tensor | None = None,
+    ada_scale: Tensor | None = None,
+    ada_shift: Tensor | None = None,
+    gate: Tensor | None = None,
+    gate_activation: str = "silu",
+    gate_position: str = "after",
     rotate: Hadamard | int | None = None,
     quantize: Format | str | None = None,
     scale: Tensor | float | None = None,
     out: Tensor | Quantized | None = None,
     residual_out: Tensor | None = None,
+    inverse_rms: Tensor | None = None,
     unquantized: Tensor | bool = False,
     dependent_launch: str = "wait",
+    sm_margin: int = 0,
+    backend: str = "fast",
 ) -> Any:
-    """`h / sqrt(mean(h^2) + eps) * weight + bias` over the last axis, where h is x or `x + residual`.
+    """`h / sqrt(mean(h^2) + eps) * weight + bias` over `dims`, where h is x or `x * residual_gate + residual`.
 
-    `zero_centered` multiplies by `1 + weight`. The result has `dtype`, by default x's; the sum has the residual's.
+    `zero_centered` multiplies by `1 + weight`, and `round_before_weight` first rounds to x's dtype. The result is then
+    multiplied by `1 + ada_scale`, and `ada_shift` is added. `gate_activation(gate)` multiplies x or the result, as
+    `gate_position` says. The result has `dtype`, by default x's; the sum has the residual's. `inverse_rms` is a float32
+    tensor to fill, with a value for each row.
     """
-    if dims != -1:
-        _check_dims(x, dims)
-    options = ("rms_norm", rotate, quantize, dependent_launch, eps, zero_centered, dtype)
-    return run(options, x, residual, weight, bias, scale, out, residual_out, unquantized)
+    axes = tuple(dims) if type(dims) is list else dims
+    options = (
+        "rms_norm", rotate, quantize, dependent_launch, sm_margin, backend,
+        axes, zero_centered, eps, dtype, round_before_weight, gate_activation, gate_position,
+    )  # fmt: skip
+    inputs: Inputs = (x, residual, weight, bias)
+    if gate is not None or residual_gate is not None or ada_scale is not None or ada_shift is not None:
+        inputs += (gate, residual_gate, ada_scale, ada_shift)
+    return run(options, inputs, scale, out, unquantized, residual_out, None, inverse_rms)
 
 
 def layer_norm(
@@ -65,19 +80,35 @@ def layer_norm(
     zero_centered: bool = False,
     dims: int | Sequence[int] = -1,
     dtype: torch.dtype | None = None,
+    round_before_weight: bool = False,
+    residual_gate: Tensor | None = None,
+    ada_scale: Tensor | None = None,
+    ada_shift: Tensor | None = None,
+    gate: Tensor | None = None,
+    gate_activation: str = "silu",
+    gate_position: str = "after",
     rotate: Hadamard | int | None = None,
     quantize: Format | str | None = None,
     scale: Tensor | float | None = None,
     out: Tensor | Quantized | None = None,
     residual_out: Tensor | None = None,
+    mean: Tensor | None = None,
+    inverse_rms: Tensor | None = None,
     unquantized: Tensor | bool = False,
     dependent_launch: str = "wait",
+    sm_margin: int = 0,
+    backend: str = "fast",
 ) -> Any:
-    """`rms_norm` of the row less its mean."""
-    if dims != -1:
-        _check_dims(x, dims)
-    options = ("layer_norm", rotate, quantize, dependent_launch, eps, zero_centered, dtype)
-    return run(options, x, residual, weight, bias, scale, out, residual_out, unquantized)
+    """`rms_norm` of the row less its mean, which `mean` takes as `inverse_rms` does."""
+    axes = tuple(dims) if type(dims) is list else dims
+    options = (
+        "layer_norm", rotate, quantize, dependent_launch, sm_margin, backend,
+        axes, zero_centered, eps, dtype, round_before_weight, gate_activation, gate_position,
+    )  # fmt: skip
+    inputs: Inputs = (x, residual, weight, bias)
+    if gate is not None or residual_gate is not None or ada_scale is not None or ada_shift is not None:
+        inputs += (gate, residual_gate, ada_scale, ada_shift)
+    return run(options, inputs, scale, out, unquantized, residual_out, mean, inverse_rms)
 
 
 def glu(
@@ -91,10 +122,12 @@ def glu(
     out: Tensor | Quantized | None = None,
     unquantized: Tensor | bool = False,
     dependent_launch: str = "wait",
+    sm_margin: int = 0,
+    backend: str = "fast",
 ) -> Any:
-    """`activation(gate) * up`, for "silu", "gelu" or "gelu_tanh". Inputs of two dtypes give float32."""
-    options = ("glu", rotate, quantize, dependent_launch, activation)
-    return run(options, gate, up, None, None, scale, out, None, unquantized)
+    """`activation(gate) * up`, for "silu", "gelu", "gelu_tanh" or "sigmoid". Two dtypes give at least float32."""
+    options = ("glu", rotate, quantize, dependent_launch, sm_margin, backend, activation)
+    return run(options, (gate, up), scale, out, unquantized)
 
 
 def hadamard(
@@ -107,10 +140,12 @@ def hadamard(
     out: Tensor | Quantized | None = None,
     unquantized: Tensor | bool = False,
     dependent_launch: str = "wait",
+    sm_margin: int = 0,
+    backend: str = "fast",
 ) -> Any:
     """Rotates the last axis, in blocks or (None) as a whole. `inverse` undoes the rotation, signs and gain included."""
-    options = ("hadamard", rotation, quantize, dependent_launch, inverse)
-    return run(options, x, None, None, None, scale, out, None, unquantized)
+    options = ("hadamard", rotation, quantize, dependent_launch, sm_margin, backend, inverse)
+    return run(options, (x,), scale, out, unquantized)
 
 
 def quantize(
@@ -122,8 +157,10 @@ def quantize(
     out: Quantized | None = None,
     unquantized: Tensor | bool = False,
     dependent_launch: str = "wait",
+    sm_margin: int = 0,
+    backend: str = "fast",
 ) -> Quantized:
     """Quantizes along the last axis."""
-    options = ("quantize", rotate, format, dependent_launch)
-    result: Quantized = run(options, x, None, None, None, scale, out, None, unquantized)
+    options = ("quantize", rotate, format, dependent_launch, sm_margin, backend)
+    result: Quantized = run(options, (x,), scale, out, unquantized)
     return result

@@ -29,6 +29,10 @@ Options = Mapping[str, object]
 Spec = tuple[tuple[int, ...], torch.dtype]
 
 
+def read_spec(described: Sequence[Any] | None) -> Spec | None:
+    return None if described is None else (tuple(described[0]), getattr(torch, described[1]))
+
+
 class Outputs(NamedTuple):
     """The shape and dtype of each tensor that a call writes."""
 
@@ -38,14 +42,21 @@ class Outputs(NamedTuple):
     scales: Spec | None
     global_scale: Spec | None
     workspace: Spec | None
+    statistics: Spec | None
 
     @classmethod
     def read(cls, described: Sequence[Any]) -> "Outputs":
-        return cls(*(None if spec is None else (tuple(spec[0]), getattr(torch, spec[1])) for spec in described))
+        return cls(*map(read_spec, described))
 
 
-# Returns two functions. Both take the inputs (x, residual or up, weight, bias, scale). The first describes the
-# Outputs; the second takes those tensors next, and runs.
+INPUT_NAMES = ("x", "residual", "weight", "bias", "gate", "residual_gate", "ada_scale", "ada_shift")
+GLU_INPUT_NAMES = ("gate", "up", *INPUT_NAMES[2:])
+
+# Returns four functions. `inputs` are the first few of those names, and `saved` is (residual_out, mean, inverse_rms).
+#   describe(scale, *inputs) gives the Outputs
+#   run(scale, out, *saved, workspace, *inputs), with data, scales and global_scale before the inputs if it quantizes
+#   describe_backward(out_grad, residual_out_grad, *saved, *inputs, *input_grads) gives the workspace
+#   run_backward(workspace, alpha, beta, and the same)
 make_plan: Callable[[Options], Sequence[Callable[..., Any]]] = _library.make_plan
 # Returns the names of the format, its element, its layout and its scale rounding.
 resolve_format: Callable[[Options], Sequence[Any]] = _library.resolve_format

@@ -2,17 +2,18 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
-from numbers import Real
+from collections.abc import Callable, Sequence
+from numbers import Integral, Real
 from typing import Any
 
 import torch
-from torch import Tensor
 from torch._C._dynamo import guards
 
 from preamp import _native
 from preamp._checks import require_floating, require_type
 from preamp._options import Format, Hadamard, as_format, as_rotation, format_options, rotation_options
+
+Inputs = tuple[Any, ...]  # the first few of _native.INPUT_NAMES
 
 
 class Recipe:
@@ -24,55 +25,109 @@ class Recipe:
         rotate: Hadamard | int | None,
         quantize: Any,
         dependent_launch: str,
-        own_option: Any = None,
-        zero_centered: bool = False,
-        dtype: torch.dtype | None = None,
+        sm_margin: int,
+        backend: str,
+        *own_options: Any,
     ) -> None:
-        """`own_option` is a norm's eps, a gate's activation, or whether `hadamard` inverts."""
+        """`own_options` are those of `_norm_options`, a gate's activation, or whether `hadamard` inverts."""
         require_type("dependent_launch", dependent_launch, str, "a name")
-        options: dict[str, object] = {"dependent_launch": dependent_launch}
+        require_type("backend", backend, str, "a name")
+        require_type("sm_margin", sm_margin, Integral, "an integer")
+        if not 0 <= sm_margin < 2**31:
+            raise ValueError(f"sm_margin must be at least 0 and less than the GPU's multiprocessors, got {sm_margin}")
+        options: dict[str, Any] = {
+            "dependent_launch": dependent_launch,
+            "sm_margin": int(sm_margin),
+            "backend": backend,
+        }
+        self.call = call
         if call in ("rms_norm", "layer_norm"):
-            require_type("eps", own_option, Real, "a number")
-            name = None if dtype is None else str(require_floating(dtype)).removeprefix("torch.")
-            options.update(norm=call, eps=float(own_option), zero_centered=bool(zero_centered), dtype=name)
+            options.update(_norm_options(*own_options), norm=call)
         elif call == "glu":
-            require_type("activation", own_option, str, "a name")
-            options.update(activation=own_option)
-        self.inverse = call == "hadamard" and bool(own_option)
+            require_type("activation", own_options[0], str, "a name")
+            options.update(activation=own_options[0])
+        self.dims: tuple[int, ...] = options.get("dims", ())
+        self.inverse = call == "hadamard" and bool(own_options[0])
         self.rotation = as_rotation(rotate) if rotate is not None or call == "hadamard" else None
         if self.rotation is not None:
             options.update(rotation_options(self.rotation, self.inverse))
         self.format: Format | None = as_format(quantize) if quantize is not None or call == "quantize" else None
         if self.format is not None:
             options.update(format_options(self.format))
-        self.describe, self.launch = _native.make_plan(options)
+        self.describe, self.launch, self.describe_backward, self.launch_backward = _native.make_plan(options)
+
+
+_cached_recipe = functools.lru_cache(maxsize=1024, typed=True)(Recipe)
+
+
+def recipe_of(options: tuple[Any, ...]) -> Recipe:
+    try:
+        hash(options)
+    except TypeError:
+        return Recipe(*options)
+    return _cached_recipe(*options)
+
+
+def _norm_options(
+    dims: Any,
+    zero_centered: bool,
+    eps: float = 0.0,
+    dtype: torch.dtype | None = None,
+    round_before_weight: bool = False,
+    gate_activation: str = "silu",
+    gate_position: str = "after",
+) -> _native.Options:
+    require_type("eps", eps, Real, "a number")
+    require_type("gate_activation", gate_activation, str, "a name")
+    require_type("gate_position", gate_position, str, "a name")
+    axes = dims if isinstance(dims, Sequence) else (dims,)
+    for axis in axes:
+        require_type("dims", axis, Integral, "an axis or a sequence of axes")
+        if abs(axis) >= 2**63:
+            raise ValueError(f"dims must name axes of x, got {dims!r}")
+    return {
+        "dims": tuple(map(int, axes)),
+        "zero_centered": bool(zero_centered),
+        "eps": float(eps),
+        "dtype": None if dtype is None else str(require_floating(dtype)).removeprefix("torch."),
+        "round_before_weight": bool(round_before_weight),
+        "gate_activation": gate_activation,
+        "gate_position": gate_position,
+    }
 
 
 class Plan:
-    """A recipe on inputs of one shape. Each `new_` member allocates that output, or is None if there is none."""
+    """A recipe on an x of one shape and layout. Each `new_` member allocates that output, if there is one."""
 
-    def __init__(self, recipe: Recipe, x: Tensor, *other_inputs: Any) -> None:
-        outputs = _native.Outputs.read(recipe.describe(x, *other_inputs))
-        self.new_result, self.new_sum, self.new_data, self.new_scales, self.new_global_scale, self.new_workspace = (
-            _allocator(spec, x.is_cuda) for spec in outputs
+    def __init__(self, recipe: Recipe, inputs: Inputs, scale: Any) -> None:
+        x = inputs[0]
+        outputs = _native.Outputs.read(recipe.describe(scale, *inputs))
+        self.recipe, self.launch, self.format, self.inverse = recipe, recipe.launch, recipe.format, recipe.inverse
+        self.shape = x.shape
+        self.dtypes = [None if tensor is None else tensor.dtype for tensor in inputs]
+        self.gpu = x.get_device()
+        # A norm's results have the layout of x.
+        self.strides = torch.empty_like(x, device="meta").stride() if recipe.dims and not x.is_contiguous() else None
+        self.new_result, self.new_sum = (self.allocator(spec, self.strides) for spec in outputs[:2])
+        self.new_data, self.new_scales, self.new_global_scale, self.new_workspace, self.new_statistic = map(
+            self.allocator, outputs[2:]
         )
-        self.launch, self.format, self.inverse = recipe.launch, recipe.format, recipe.inverse
         self.rotation = recipe.rotation
         if self.rotation is not None and self.rotation.block is None:
             self.rotation = dataclasses.replace(self.rotation, block=x.shape[-1])
-        self.gpu = x.get_device()
         self.current_gpu: Callable[[], int] = torch._C._cuda_getDevice if x.is_cuda else lambda: -1
+        self.backward_plans: dict[object, Any] = {}  # by the strides of what was normalized
         if x.is_cuda:
             _native.load_compiler()
 
-
-def _allocator(spec: _native.Spec | None, on_gpu: bool) -> Any:
-    """The allocator of PyTorch's compiled code: a fifth of the time of `torch.empty`. It uses the current GPU."""
-    if spec is None:
-        return None
-    shape, dtype = spec
-    strides = [1] * len(shape)
-    for axis in reversed(range(len(shape) - 1)):
-        strides[axis] = strides[axis + 1] * max(shape[axis + 1], 1)
-    allocate = getattr(guards, "_empty_strided_cuda" if on_gpu else "_empty_strided_cpu")
-    return functools.partial(allocate, shape, tuple(strides), dtype)
+    def allocator(self, spec: _native.Spec | None, strides: Sequence[int] | None = None) -> Any:
+        """The allocator of PyTorch's compiled code: a fifth of the time of `torch.empty`. It uses the current GPU."""
+        if spec is None:
+            return None
+        shape, dtype = spec
+        if strides is None:
+            strides = [1] * len(shape)
+            for axis in reversed(range(len(shape) - 1)):
+                strides[axis] = strides[axis + 1] * max(shape[axis + 1], 1)
+        allocate = getattr(guards, "_empty_strided_cuda" if self.gpu >= 0 else "_empty_strided_cpu")
+        return functools.partial(allocate, shape, tuple(strides), dtype)

@@ -1,6 +1,5 @@
 """Allocates a call's outputs and launches it. Every line of a warm call shows in its host time."""
 
-import functools
 from numbers import Real
 from typing import Any
 
@@ -8,78 +7,103 @@ import torch
 from torch import Tensor, is_grad_enabled
 from torch.autograd.graph import increment_version
 
-from preamp._checks import check_tensor, require_type
-from preamp._plan import Plan, Recipe
+from preamp._autograd import broadcast_alike, record
+from preamp._checks import check_tensor, claim, require_type
+from preamp._native import GLU_INPUT_NAMES, INPUT_NAMES
+from preamp._plan import Inputs, Plan, recipe_of
 from preamp._quantized import Quantized
 
 _PLANS_KEPT = 16384
 _plans: dict[object, Plan] = {}
-_cached_recipe = functools.lru_cache(maxsize=1024, typed=True)(Recipe)
 
 
 def run(
     options: tuple[Any, ...],
-    x: Tensor,
-    second: Any,
-    weight: Any,
-    bias: Any,
+    inputs: Inputs,
     scale: Any,
     out: Any,
-    residual_out: Any,
     unquantized: Any,
+    residual_out: Any = None,
+    mean: Any = None,
+    inverse_rms: Any = None,
 ) -> Any:
-    """`options` are the arguments of a Recipe; `second` is the residual or `up`."""
+    """`options` are the arguments of a Recipe."""
+    x = inputs[0]
+    records = False
     try:
-        key: object = (options, x.shape, x.dtype, x.device, None if second is None else second.dtype, scale is None)
+        key: Any = (options, x.shape, x.stride(), x.device, scale is None)
+        for tensor in inputs:
+            if tensor is None:
+                key += (None,)
+                continue
+            key += (tensor.dtype,)
+            if tensor.is_neg():
+                _check_inputs(options, inputs)
+            if tensor.requires_grad:
+                records = is_grad_enabled()
+                key += (tensor.shape,)
         plan = _plans.get(key)
-        recording = is_grad_enabled()
-        for tensor in (x, second, weight, bias):
-            if tensor is not None and (tensor.is_neg() or (recording and tensor.requires_grad)):
-                _check_inputs(options, x, second, weight, bias)
-    except (AttributeError, TypeError):
+    except (AttributeError, TypeError, RuntimeError):
         key = plan = None
     if plan is None:
-        plan = _make_plan(key, options, x, second, weight, bias, scale)
+        plan = _make_plan(key, options, inputs, scale)
     if plan.gpu != plan.current_gpu():
         with torch.cuda.device(plan.gpu):
-            return run(options, x, second, weight, bias, scale, out, residual_out, unquantized)
+            return run(options, inputs, scale, out, unquantized, residual_out, mean, inverse_rms)
     if scale is not None and type(scale) is not float:
         scale = _read_scale(scale, x)
+    copies = unquantized is not False and unquantized is not None
+    if copies and plan.format is None:
+        raise ValueError("unquantized must be left out of a call that does not quantize")
+    if mean is not None:
+        claim("mean", mean)
+    if inverse_rms is not None:
+        claim("inverse_rms", inverse_rms)
 
-    if residual_out is not None:
-        _claim("residual_out", residual_out)
-    elif plan.new_sum is not None:
-        residual_out = plan.new_sum()
     try:
+        if records:
+            if plan.format is not None or out is not None or residual_out is not None:
+                _refuse_gradient(plan, inputs)
+            if len(inputs) == len(INPUT_NAMES) and (alike := broadcast_alike(plan, inputs)):
+                return run(options, alike, None, None, False, None, mean, inverse_rms)
+            return record((plan, mean, inverse_rms), *inputs)
+        if residual_out is not None:
+            claim("residual_out", residual_out)
+        elif plan.new_sum is not None:
+            residual_out = plan.new_sum()
+        workspace = plan.new_workspace and plan.new_workspace()
         if plan.format is None:
-            if unquantized is not False and unquantized is not None:
-                raise ValueError("unquantized must be left out of a call that does not quantize")
-            out = plan.new_result() if out is None else _claim("out", out)
-            plan.launch(x, second, weight, bias, scale, out, residual_out)
+            out = plan.new_result() if out is None else claim("out", out)
+            plan.launch(scale, out, residual_out, mean, inverse_rms, workspace, *inputs)
         else:
             out = _new_quantized(plan) if out is None else _claim_quantized(plan, out)
             copy = None
-            if unquantized is not False and unquantized is not None:
-                copy = plan.new_result() if unquantized is True else _claim("unquantized", unquantized)
-            workspace = plan.new_workspace and plan.new_workspace()
+            if copies:
+                copy = plan.new_result() if unquantized is True else claim("unquantized", unquantized)
             plan.launch(
-                x, second, weight, bias, scale, copy, residual_out, out.data, out._buffer, out.global_scale, workspace
+                scale,
+                copy,
+                residual_out,
+                mean,
+                inverse_rms,
+                workspace,
+                out.data,
+                out._buffer,
+                out.global_scale,
+                *inputs,
             )
             out.rotation, out.inverse_rotation, out.unquantized = plan.rotation, plan.inverse, copy
     except (RuntimeError, BufferError):
         # PyTorch could not export a tensor; say which.
-        _check_inputs(options, x, second, weight, bias)
+        _check_inputs(options, inputs)
         raise
     return out if residual_out is None else (out, residual_out)
 
 
-def _make_plan(
-    key: object, options: tuple[Any, ...], x: Tensor, second: Any, weight: Any, bias: Any, scale: Any
-) -> Plan:
+def _make_plan(key: object, options: tuple[Any, ...], inputs: Inputs, scale: Any) -> Plan:
     """Or explains what is wrong with the arguments. `key` is None if they gave none that can be hashed."""
-    _check_inputs(options, x, second, weight, bias)
-    recipe = (Recipe if key is None else _cached_recipe)(*options)
-    plan = Plan(recipe, x, second, weight, bias, None if scale is None else _read_scale(scale, x))
+    _check_inputs(options, inputs)
+    plan = Plan(recipe_of(options), inputs, None if scale is None else _read_scale(scale, inputs[0]))
     if len(_plans) >= _PLANS_KEPT:
         _plans.clear()
     if key is not None:
@@ -87,12 +111,21 @@ def _make_plan(
     return plan
 
 
-def _check_inputs(options: tuple[Any, ...], x: Any, *others: Any) -> None:
-    first, second = ("gate", "up") if options[0] == "glu" else ("x", "residual")
-    check_tensor(first, x)
-    for name, tensor in zip((second, "weight", "bias"), others, strict=True):
-        if tensor is not None:
-            check_tensor(name, tensor)
+def _names(call: str) -> tuple[str, ...]:
+    return GLU_INPUT_NAMES if call == "glu" else INPUT_NAMES
+
+
+def _check_inputs(options: tuple[Any, ...], inputs: Inputs) -> None:
+    for index, (name, tensor) in enumerate(zip(_names(options[0]), inputs, strict=False)):
+        if tensor is not None or index == 0:
+            check_tensor(name, tensor, differentiable=True)
+
+
+def _refuse_gradient(plan: Plan, inputs: Inputs) -> None:
+    named = zip(_names(plan.recipe.call), inputs, strict=False)
+    name = next(name for name, tensor in named if tensor is not None and tensor.requires_grad)
+    cause = "quantizing has none" if plan.format is not None else "a call with out or residual_out records none"
+    raise RuntimeError(f"{name} requires a gradient, but {cause}; use torch.no_grad()")
 
 
 def _new_quantized(plan: Any) -> Quantized:
@@ -100,13 +133,6 @@ def _new_quantized(plan: Any) -> Quantized:
     quantized.format, quantized.data, quantized._buffer = plan.format, plan.new_data(), plan.new_scales()
     quantized.global_scale = plan.new_global_scale and plan.new_global_scale()
     return quantized
-
-
-def _claim(name: str, tensor: Tensor) -> Tensor:
-    """Tells autograd that the caller's tensor changes, in case a backward pass has saved it."""
-    check_tensor(name, tensor)
-    increment_version(tensor)
-    return tensor
 
 
 def _claim_quantized(plan: Plan, out: Quantized) -> Quantized:

@@ -6,23 +6,23 @@
 #include <algorithm>
 #include <cfenv>
 #include <cstdlib>
-#include <cstring>
-#include <string_view>
-#include <vector>
+#include <memory>
+#include <string>
 
+#include "kernels/reference/layout.h"
+#include "kernels/reference/values.h"
+#include "src/cpu/reference.h"
 #include "src/cpu/rows.h"
 #include "src/plan/message.h"
 
 namespace preamp::cpu {
 namespace {
 
-/// Fewer elements take less time than waking a thread.
-constexpr i64 kElementsPerThread = 16384;
-
-using RunRows = int (*)(const RowPass&, const RowRange&);
+/// More scratch than this is not kept for the next call.
+constexpr i64 kMostKeptBytes = i64{1} << 28;
 
 /// The widest instruction set that the processor has and PREAMP_CPU_ISA allows.
-RunRows pick_instruction_set() {
+InstructionSet pick_instruction_set() {
   const char* setting = std::getenv("PREAMP_CPU_ISA");
   std::string limit = setting == nullptr || *setting == '\0' ? "avx512" : setting;
   std::ranges::transform(limit, limit.begin(), [](unsigned char letter) { return std::tolower(letter); });
@@ -32,11 +32,11 @@ RunRows pick_instruction_set() {
 #ifdef __x86_64__
   if (limit == "avx512" && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
       __builtin_cpu_supports("avx512vl")) {
-    return avx512::run_rows;
+    return avx512::kSet;
   }
-  if (limit != "portable" && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("f16c")) return avx2::run_rows;
+  if (limit != "portable" && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("f16c")) return avx2::kSet;
 #endif
-  return portable::run_rows;
+  return portable::kSet;
 }
 
 /// A caller that flushes subnormals or rounds another way must not change the bits.
@@ -54,60 +54,143 @@ class DefaultArithmetic {
   std::fenv_t saved_{};
 };
 
-/// Each thread keeps its scratch, so that only its widest row so far allocates.
-float* thread_scratch(int width) {
+/// Row buffers for each of a call's threads. The calling thread keeps them, so that only its largest call allocates.
+class Scratch {
+ public:
+  Scratch(const RowPass& pass, int threads)
+      : pass_(pass),
+        row_lines_(kScratchBuffers * scratch_pitch(pass.stages.width) / 16),
+        lines_each_(row_lines_ + band_bytes(pass) / 64) {
+    if (kept_.count >= lines_each_ * threads) return;
+    kept_ = {};
+    kept_ = {std::make_unique_for_overwrite<Line[]>(lines_each_ * threads), lines_each_ * threads};
+  }
+  ~Scratch() {
+    if (kept_.count * i64{sizeof(Line)} > kMostKeptBytes) kept_ = {};
+  }
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+
+  /// Calls `run(pass, range)` with this thread's memory.
+  template <class Run>
+  auto lend(int thread, RowRange range, Run run) const {
+    Line* const lines = &kept_.lines[thread * lines_each_];
+    range.scratch = lines->value;
+    if (lines_each_ == row_lines_) return run(pass_, range);
+    Bands bands(pass_, reinterpret_cast<u8*>(lines + row_lines_));
+    range.bands = &bands;
+    return run(bands.pass(), range);
+  }
+
+ private:
   struct alignas(64) Line {
     float value[16];
   };
-  thread_local std::vector<Line> lines;
-  lines.resize(std::max<std::size_t>(lines.size(), kScratchBuffers * scratch_pitch(width) / 16));
-  return lines.front().value;
+  struct Kept {
+    std::unique_ptr<Line[]> lines;
+    i64 count;
+  };
+  static Kept& kept_by_this_thread() {
+    thread_local Kept kept;
+    return kept;
+  }
+
+  const RowPass& pass_;
+  i64 row_lines_;
+  i64 lines_each_;
+  Kept& kept_ = kept_by_this_thread();
+};
+
+/// The threads worth waking for `jobs` that cover this many elements between them.
+int threads_for(i64 jobs, i64 elements) {
+  return static_cast<int>(std::clamp<i64>(std::min(jobs, elements / kElementsPerThread), 1, omp_get_max_threads()));
 }
 
-float read_tensor_scale(const RowPass& pass) {
-  const RowArguments& arguments = pass.arguments;
-  if (pass.stages.scale_source == ScaleSource::none) return 1.F;
-  if (pass.stages.scale_source == ScaleSource::value) return arguments.scale_value;
-  if (pass.stages.scale_source == ScaleSource::measured) return from_bits(*arguments.amax);
-  if (pass.stages.given_scale == DType::float32) return *reinterpret_cast<const float*>(arguments.scale_in);
-  u16 code = 0;
-  std::memcpy(&code, arguments.scale_in, sizeof(code));
-  return pass.stages.given_scale == DType::float16 ? decode<DType::float16>(code) : decode<DType::bfloat16>(code);
+/// Returns the largest of `work(job, thread)`.
+template <class Work>
+int share_jobs(i64 jobs, int threads, Work work) {
+  const auto run_share = [&](int thread, int shares) {
+    int largest = 0;
+    for (i64 job = jobs * thread / shares; job < jobs * (thread + 1) / shares; ++job)
+      largest = std::max(largest, work(job, thread));
+    return largest;
+  };
+  if (threads == 1) return run_share(0, 1);
+  int largest = 0;
+  // The team keeps its size, since resizing it makes OpenMP restart threads.
+#pragma omp parallel reduction(max : largest)
+  {
+    const DefaultArithmetic arithmetic;
+    const int shares = std::min(threads, omp_get_num_threads());
+    if (omp_get_thread_num() < shares) largest = run_share(omp_get_thread_num(), shares);
+  }
+  return largest;
 }
 
-}  // namespace
-
-void run(const RowPass& pass) {
-  static const RunRows run_rows = pick_instruction_set();
+int run_forward(const RowPass& pass, const InstructionSet& set) {
   const Stages& stages = pass.stages;
-  const DefaultArithmetic arithmetic;
-  float global = read_tensor_scale(pass);
+  const i64 rows = pass.arguments.rows;
+  const int threads = threads_for(rows, rows * stages.width);
+  const Scratch scratch(pass, rows == 0 ? 0 : threads);
+  float global = reference::read_tensor_scale(pass);
   if (stages.task == Task::transform && has_tensor_scale(stages.quantizer.format)) {
     const Scale<float> scale = tensor_scale(stages, global);
     *pass.arguments.scale_out = from_bits(scale.code);
     global = scale.multiplier;
   }
-
-  const i64 rows = pass.arguments.rows;
   const i64 end = stages.task == Task::transform ? padded_rows(stages.quantizer.layout, rows) : rows;
-  const auto run_share = [&](i64 share, i64 shares) {
-    const i64 size = ceil_div(rows, shares);
-    const i64 last = share + 1 == shares ? end : std::min(rows, (share + 1) * size);
-    return run_rows(pass, {std::min(rows, share * size), last, thread_scratch(stages.width), global});
-  };
-  int amax = 0;
-  if (rows < 2 || rows * stages.width < 2 * kElementsPerThread) {
-    amax = run_share(0, 1);
-  } else {
-    // The team keeps its size, since resizing it makes OpenMP restart threads.
-#pragma omp parallel reduction(max : amax)
-    {
-      const DefaultArithmetic worker_arithmetic;
-      const i64 shares = std::min({rows, rows * stages.width / kElementsPerThread, i64{omp_get_num_threads()}});
-      if (omp_get_thread_num() < shares) amax = run_share(omp_get_thread_num(), shares);
-    }
-  }
-  if (stages.task == Task::measure) *pass.arguments.amax = amax;
+  return share_jobs(rows == 0 ? 0 : threads, threads, [&](i64 job, int thread) {
+    const RowRange range{
+        .begin = rows * job / threads, .end = job + 1 == threads ? end : rows * (job + 1) / threads, .global = global};
+    return scratch.lend(thread, range, set.run_forward);
+  });
+}
+
+void run_backward(RowPass& pass, const InstructionSet& set) {
+  constexpr i64 kColumnsPerJob = 1024;
+  // A team costs about as much as two rows, but a long sum in float32 loses digits.
+  constexpr i64 kRowsPerTeam = 256;
+  RowArguments& arguments = pass.arguments;
+  const i64 width = pass.stages.width;
+  const int threads = threads_for(arguments.groups * arguments.slices, arguments.rows * width);
+  const i64 wanted = round_up<i64>(std::max<i64>(arguments.rows / kRowsPerTeam, 1), threads);
+  arguments.slices = std::min(arguments.slices, ceil_div(wanted, std::max<i64>(arguments.groups, 1)));
+  const i64 teams = arguments.groups * arguments.slices;
+  const Scratch scratch(pass, teams == 0 ? 0 : threads);
+  share_jobs(teams, threads, [&](i64 team, int thread) {
+    const RowSpan span = rows_of_team(arguments, team);
+    scratch.lend(thread, {.begin = span.begin, .end = span.end, .team = team}, set.run_backward);
+    return 0;
+  });
+  if (pass.stages.sums_before() == 0) return;
+  const i64 per_group = ceil_div(width, kColumnsPerJob);
+  const i64 jobs = std::max<i64>(arguments.groups, 1) * per_group;
+  share_jobs(jobs, threads_for(jobs, teams * width / 4), [&](i64 job, int /*thread*/) {
+    const i64 begin = job % per_group * kColumnsPerJob;
+    set.sum_columns(pass, job / per_group, begin, std::min(begin + kColumnsPerJob, width));
+    return 0;
+  });
+}
+
+int run_reference(const RowPass& pass) {
+  const i64 teams = pass.arguments.groups * pass.arguments.slices;
+  const int threads = threads_for(teams, pass.arguments.rows * pass.stages.width);
+  const int amax = share_jobs(teams, threads, [&](i64 team, int /*thread*/) { return run_reference_team(pass, team); });
+  share_jobs(reference::closing_items(pass), threads, [&](i64 item, int /*thread*/) {
+    close_reference(pass, item);
+    return 0;
+  });
+  return amax;
+}
+
+}  // namespace
+
+void run(RowPass& pass) {
+  static const InstructionSet set = pick_instruction_set();
+  const DefaultArithmetic arithmetic;
+  if (pass.stages.task == Task::backward && !pass.reference) return run_backward(pass, set);
+  const int amax = pass.reference ? run_reference(pass) : run_forward(pass, set);
+  if (pass.stages.task == Task::measure) *pass.arguments.amax = amax;
 }
 
 }  // namespace preamp::cpu

@@ -5,6 +5,6 @@
 namespace preamp::cpu {
 
 /// Runs the pass on OpenMP's threads, and returns when it is done.
-void run(const RowPass& pass);
+void run(RowPass& pass);
 
 }  // namespace preamp::cpu

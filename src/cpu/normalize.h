@@ -7,17 +7,12 @@
 
 namespace preamp::cpu::PREAMP_ISA {
 
-/// Sums `term` of each value in kSumLanes interleaved runs, which then fold by halves: one order for any vector size.
-template <class Term>
-[[gnu::flatten]] float sum_of(const RowBuffer row, Term term) {
-  constexpr int kVectors = kSumLanes / kLanes;
-  Floats total[kVectors] = {};
-  for (i64 column = 0; column < row.padded; column += kSumLanes) {
-    PREAMP_UNROLL
-    for (i64 v = 0; v < kVectors; ++v) total[v] += term(row(column + v * kLanes));
-  }
+using Runs = Floats[kSumLanes / kLanes];
+
+/// A sum has kSumLanes interleaved runs, which fold by halves: one order for any vector size.
+PREAMP_INLINE float fold(Runs& total) {
   PREAMP_UNROLL
-  for (int half = kVectors / 2; half > 0; half /= 2) {
+  for (int half = kSumLanes / kLanes / 2; half > 0; half /= 2) {
     PREAMP_UNROLL
     for (int v = 0; v < half; ++v) total[v] += total[v + half];
   }
@@ -26,37 +21,60 @@ template <class Term>
   return (total[0][0] + total[0][2]) + (total[0][1] + total[0][3]);
 }
 
-inline Moments measure(const Stages& stages, const RowBuffer& row) {
-  const auto count = static_cast<float>(row.width);
-  if (stages.norm == NormKind::rms) return {0, 0, sum_of(row, [](Floats x) { return x * x; }) / count};
-  const float mean = sum_of(row, [](Floats x) { return x; }) / count;
-  row.fill_padding(mean);
-  const float squares = sum_of(row, [=](Floats x) { return (x - mean) * (x - mean); });
-  const bool corrects = corrects_mean(stages.norm, stages.combined);
-  const float deviations = corrects ? sum_of(row, [=](Floats x) { return x - mean; }) : 0.F;
-  row.fill_padding(0);
-  return corrected_moments(mean, deviations, squares, count);
+/// Of the terms that `add(column, first, second)` adds to two sums. Segments of a row add up in float64, so that the
+/// error does not grow with the width.
+template <class Add>
+[[gnu::flatten]] std::pair<float, float> means_of(const RowBuffer row, Add add) {
+  constexpr i64 kSegment = 4096;
+  double totals[2] = {};
+  for (i64 begin = 0; begin < row.padded; begin += kSegment) {
+    Runs first = {};
+    Runs second = {};
+    for (i64 column = begin, end = at_most(begin + kSegment, row.padded); column < end; column += kSumLanes) {
+      PREAMP_UNROLL
+      for (i64 v = 0; v < kSumLanes / kLanes; ++v) add(column + v * kLanes, first[v], second[v]);
+    }
+    totals[0] += fold(first);
+    totals[1] += fold(second);
+  }
+  const double share = 1. / at_least(row.width, 1);
+  return {static_cast<float>(totals[0] * share), static_cast<float>(totals[1] * share)};
 }
 
-/// Passes the normalized row to `emit`, as a function of the column. Absent weights are 1 and absent biases -0.
-template <class Emit>
-void normalize(const Stages& stages, float eps, const RowBuffer row, const RowBuffer weight, const RowBuffer bias,
-               Emit emit) {
-  Moments moments = measure(stages, row);
-  if (needs_rescue(moments, eps)) {
-    const float factor = rescue_factor(moments, eps);
-    row.assign([=](i64 column) { return row(column) * factor; });
-    moments = measure(stages, row);
-    eps = eps * factor * factor;
-  }
-  const float inverse = 1.F / __builtin_sqrtf(regularized_variance(moments, eps));
-  if (stages.norm == NormKind::rms && stages.type[kBias] == DType::none) {
-    emit([=](i64 column) { return row(column) * inverse * weight(column); });
-  } else {
-    emit([=](i64 column) {
-      return (row(column) - moments.mean - moments.correction) * inverse * weight(column) + bias(column);
-    });
-  }
+template <class Term>
+float mean_of(const RowBuffer& row, Term term) {
+  return means_of(row, [=](i64 column, Floats& sum, Floats& /*unused*/) { sum += term(column); }).first;
 }
+
+inline Moments measure(const Stages& stages, const RowBuffer row) {
+  if (stages.norm == NormKind::rms) return {0, 0, mean_of(row, [=](i64 column) { return row(column) * row(column); })};
+  const float mean = mean_of(row, row);
+  row.fill_padding(mean);
+  const float square = mean_of(row, [=](i64 column) { return (row(column) - mean) * (row(column) - mean); });
+  const bool corrects = corrects_mean(stages.norm, stages.combined);
+  const float deviation = corrects ? mean_of(row, [=](i64 column) { return row(column) - mean; }) : 0.F;
+  row.fill_padding(0);
+  return corrected_moments(mean, deviation, square, 1);
+}
+
+/// Of a row that has been multiplied by `factor`.
+struct Measured {
+  Moments moments;
+  float factor = 1.F;
+  float inverse_rms;
+
+  Measured(const Stages& stages, float eps, const RowBuffer row) : moments(measure(stages, row)) {
+    if (needs_rescue(moments, eps)) {
+      factor = rescue_factor(moments, eps);
+      row.assign([row, by = factor](i64 column) { return row(column) * by; });
+      moments = measure(stages, row);
+    }
+    inverse_rms = 1.F / __builtin_sqrtf(regularized_variance(moments, eps * factor * factor));
+  }
+
+  [[nodiscard]] PREAMP_INLINE Floats normalized(Floats values) const {
+    return (values - moments.mean - moments.correction) * inverse_rms;
+  }
+};
 
 }  // namespace preamp::cpu::PREAMP_ISA

@@ -1,6 +1,8 @@
 // Reads and writes one row of an operand, a vector at a time.
 #pragma once
 
+#include <initializer_list>
+
 #include "kernels/row_pass.h"
 #include "src/cpu/simd.h"
 
@@ -22,18 +24,36 @@ PREAMP_INLINE void with_element(DType type, Visit visit) {
   with_constant<DType::float8_e4m3, DType::float8_e5m2, DType::float4_e2m1x2, DType::int8>(type, visit);
 }
 
+template <class Visit>
+PREAMP_INLINE void with_activation(Activation activation, Visit visit) {
+  with_constant<Activation::silu, Activation::gelu, Activation::gelu_tanh, Activation::sigmoid>(activation, visit);
+}
+
 /// One row of an operand.
 struct Strip {
   u8* start;
   i64 stride;  // bytes between items
   int width;
   DType type;
+  Slot slot;
+  const RowPass* folded;  // if the stride holds only within runs of items
 
   Strip(const RowPass& pass, Slot slot, i64 row)
-      : start(row_start(pass.arguments, pass.stages.outer_axes, slot, row)),
+      : start(row_start(pass.arguments, pass.stages.outer_row_axes, slot, row)),
         stride(pass.arguments.column_stride[slot]),
         width(pass.stages.width),
-        type(pass.stages.type[slot]) {}
+        type(pass.stages.type[slot]),
+        slot(slot),
+        folded(is_folded(pass.stages, pass.arguments, slot) ? &pass : nullptr) {}
+
+  [[nodiscard]] PREAMP_INLINE u8* address(i64 item) const {
+    return start + (folded != nullptr ? column_offset(folded->stages, folded->arguments, slot, item) : item * stride);
+  }
+  [[nodiscard]] PREAMP_INLINE bool is_one_run(i64 item, i64 count) const {
+    if (folded == nullptr) return true;
+    const i64 run = folded->arguments.outer[folded->stages.outer_row_axes].inner_size;
+    return item % run + count <= run;
+  }
 };
 
 /// A row to write. Writing is the longest step and reads no memory, so it prefetches the next row's inputs.
@@ -43,37 +63,58 @@ struct Destination : Strip {
 
   Destination(const RowPass& pass, Slot slot, i64 row)
       : Strip(pass, slot, row),
-        next_input(pass, pass.stages.task == Task::dequantize ? kCodes : kInput, row + 1),
-        next_second(pass.stages.type[kSecond] == DType::none ? next_input : Strip(pass, kSecond, row + 1)) {}
+        next_input(pass, first_present(pass, {gradient_of(kResult), kInput, kCodes}), next_row(pass, row)),
+        next_second(pass, first_present(pass, {kSecond, kSum, kInput, next_input.slot}), next_row(pass, row)) {}
+
+  /// A wide row would leave the cache before its turn.
+  static i64 next_row(const RowPass& pass, i64 row) { return pass.stages.width <= 65536 ? row + 1 : row; }
+
+  static Slot first_present(const RowPass& pass, std::initializer_list<Slot> slots) {
+    for (const Slot slot : slots) {
+      if (pass.stages.has(slot)) return slot;
+    }
+    return kInput;
+  }
 
   PREAMP_INLINE void prefetch(i64 column) const {
-    __builtin_prefetch(next_input.start + column * next_input.stride, 0, 2);
-    __builtin_prefetch(next_second.start + column * next_second.stride, 0, 2);
+    for (const Strip* next : {&next_input, &next_second}) {
+      __builtin_prefetch(next->start + column * next->stride, 0, 2);
+      if (next->stride == sizeof(float)) __builtin_prefetch(next->start + (column + 16) * next->stride, 0, 2);
+    }
   }
 };
 
-/// Calls `direct(column, memory)` for each whole vector of adjacent items. The rest, a tail or strided items, go
-/// through a copy that is padded with zeros.
+/// Calls `direct(column, memory)` on a whole vector of adjacent items: if need be a copy, padded with zeros.
+template <DType kType, class Direct>
+PREAMP_INLINE void move_vector(const Strip& strip, i64 column, bool reads, bool writes, Direct direct) {
+  constexpr int kItem = item_bytes(kType);
+  u8 copy[sizeof(Floats)] = {};
+  const i64 item = column / elements_per_item(kType);
+  const i64 items = at_most(strip.width - column, kLanes) / elements_per_item(kType);
+  const bool one_run = strip.is_one_run(item, items);
+  const i64 copied = one_run && strip.stride == kItem && items == kLanes ? 0 : items;
+  u8* const first = strip.address(item);
+  const auto address = [&](i64 i) { return one_run ? first + i * strip.stride : strip.address(item + i); };
+  for (i64 i = 0; i < copied && reads; ++i) std::memcpy(copy + i * kItem, address(i), kItem);
+  direct(column, copied == 0 ? first : copy);
+  for (i64 i = 0; i < copied && writes; ++i) std::memcpy(address(i), copy + i * kItem, kItem);
+}
+
+/// The same for each vector of a row.
 template <DType kType, class Row, class Direct>
 PREAMP_INLINE void for_each_vector(const Row strip, Direct direct) {
   constexpr bool kWrites = std::is_same_v<Row, Destination>;
   constexpr int kItem = item_bytes(kType);
   constexpr int kGroup = 32;
   constexpr int kPerItem = elements_per_item(kType);
-  const int adjacent = strip.stride == kItem ? strip.width & -kGroup : 0;
+  const int adjacent = strip.stride == kItem && strip.folded == nullptr ? strip.width & -kGroup : 0;
   for (i64 column = 0; column < adjacent; column += kGroup) {
     if constexpr (kWrites) strip.prefetch(column);
     PREAMP_UNROLL
     for (i64 at = 0; at < kGroup; at += kLanes) direct(column + at, strip.start + (column + at) / kPerItem * kItem);
   }
-  for (i64 column = adjacent; column < strip.width; column += kLanes) {
-    u8 copy[sizeof(Floats)] = {};
-    const i64 items = at_most(strip.width - column, kLanes) / kPerItem;
-    u8* const first = strip.start + column / kPerItem * strip.stride;
-    for (i64 i = 0; i < items && !kWrites; ++i) std::memcpy(copy + i * kItem, first + i * strip.stride, kItem);
-    direct(column, copy);
-    for (i64 i = 0; i < items && kWrites; ++i) std::memcpy(first + i * strip.stride, copy + i * kItem, kItem);
-  }
+  for (i64 column = adjacent; column < strip.width; column += kLanes)
+    move_vector<kType>(strip, column, !kWrites, kWrites, direct);
 }
 
 template <DType kType, class Consume>
@@ -97,6 +138,14 @@ void write_floats(const Destination& strip, Produce produce) {
   with_floating(strip.type, [&]<DType kType> { write_row<kType>(strip, produce); });
 }
 
+/// A row of adjacent items, read where it lies.
+template <DType kType>
+struct DenseRow {
+  const u8* start;
+
+  PREAMP_INLINE Floats operator()(i64 column) const { return load_values<kType>(start + column * item_bytes(kType)); }
+};
+
 /// A row in fp32 that stays in cache from stage to stage. Between stages its padding is zero.
 struct RowBuffer {
   float* values;
@@ -117,6 +166,11 @@ struct RowBuffer {
       store(row.values + column, round_to<kType>(produce(column)));
     }
     fill_padding(0);
+  }
+
+  template <class Produce>
+  void assign_as(DType type, Produce produce) const {
+    with_floating(type, [&]<DType kType> { assign<kType>(produce); });
   }
 
   /// Writes a row that has been rounded to the destination's type already.

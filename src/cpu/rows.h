@@ -1,32 +1,54 @@
 // The work of one thread, which is built once for each instruction set.
 #pragma once
 
-#include "kernels/row_pass.h"
+#include "src/cpu/bands.h"
 
 namespace preamp::cpu {
 
 inline constexpr int kSumLanes = 32;
-inline constexpr int kScratchBuffers = 7;
+inline constexpr int kScratchBuffers = 8;
 
 /// The floats in each buffer of scratch. The odd cache line keeps buffers from sharing cache sets.
-PREAMP_INLINE constexpr int scratch_pitch(int width) { return round_up(width + 1, kSignPeriod) + 80; }
+PREAMP_INLINE constexpr i64 scratch_pitch(int width) { return round_up(width + 1, kSignPeriod) + 80; }
 
 struct RowRange {
   i64 begin;
   i64 end;         // past the rows there may be padding rows, whose scales are zeroed
   float* scratch;  // kScratchBuffers of scratch_pitch, aligned to 64 bytes
   float global;    // the tensor-wide multiplier, or the decode scale when dequantizing
+  i64 team;        // whose partial sums a backward pass adds to
+  Bands* bands;    // if any operand is copied; the pass is then theirs
 };
 
-/// Each returns the bits of the largest magnitude if the pass measures, else 0.
-namespace portable {
-int run_rows(const RowPass& pass, const RowRange& range);
+/// Calls `run(row)` for the range's rows, but not its padding rows.
+template <class Run>
+PREAMP_INLINE void for_each_row(const RowPass& pass, const RowRange& range, Run run) {
+  const i64 end = at_most(range.end, pass.arguments.rows);
+  for (i64 row = range.begin; row < end;) {
+    const i64 band_end = range.bands == nullptr ? end : range.bands->open(row, end);
+    for (; row < band_end; ++row) run(row);
+    if (range.bands != nullptr) range.bands->close();
+  }
 }
-namespace avx2 {
-int run_rows(const RowPass& pass, const RowRange& range);
-}
-namespace avx512 {
-int run_rows(const RowPass& pass, const RowRange& range);
-}
+
+struct InstructionSet {
+  /// Returns the bits of the largest magnitude if the pass measures, else 0.
+  int (*run_forward)(const RowPass& pass, const RowRange& range);
+  void (*run_backward)(const RowPass& pass, const RowRange& range);
+  /// Adds the teams' partial sums of one group, and stores its gradients.
+  void (*sum_columns)(const RowPass& pass, i64 group, i64 begin, i64 end);
+};
+
+#define PREAMP_DECLARE(name)                                                    \
+  namespace name {                                                              \
+  int run_forward(const RowPass& pass, const RowRange& range);                  \
+  void run_backward(const RowPass& pass, const RowRange& range);                \
+  void sum_columns(const RowPass& pass, i64 group, i64 begin, i64 end);         \
+  inline constexpr InstructionSet kSet{run_forward, run_backward, sum_columns}; \
+  }
+PREAMP_DECLARE(portable)
+PREAMP_DECLARE(avx2)
+PREAMP_DECLARE(avx512)
+#undef PREAMP_DECLARE
 
 }  // namespace preamp::cpu

@@ -1,39 +1,98 @@
 #include "src/cuda/backend.h"
 
+#include <algorithm>
+#include <bit>
+
+#include "kernels/reference/layout.h"
 #include "src/cuda/gpu.h"
 #include "src/plan/geometry.h"
+#include "src/plan/grid.h"
 
 namespace preamp::cuda {
+namespace {
 
-void run(const RowPass& pass, int device, const Launch& launch) {
-  const RowConfig config = plan::configure(pass);
-  const plan::Grid grid = plan::grid_of(config, pass.arguments.rows);
+/// Enqueues on one stream of one GPU.
+class Launcher {
+ public:
+  Launcher(int device, const Launch& launch) : gpu_(Gpu::get(device)), scope_(gpu_.context()), launch_(launch) {
+    if (launch.sm_margin >= gpu_.multiprocessors()) {
+      fail("sm_margin must be less than the ", gpu_.multiprocessors(), " multiprocessors of cuda:", device, ", got ",
+           launch.sm_margin);
+    }
+  }
 
-  const Driver& driver = Driver::get();
-  Gpu& gpu = Gpu::get(device);
-  const ContextScope scope(gpu.context());
-  if (pass.stages.task == Task::measure) driver.call(driver.fill_words, pass.arguments.amax, 0U, 1U, launch.stream);
-  if (grid.blocks == 0) return;
+  void fill(void* words, u32 value, std::size_t count) const {
+    if (count != 0) driver_.call(driver_.fill_words, words, value, count, launch_.stream);
+  }
 
-  const Kernel kernel = gpu.kernel(config);
-  const plan::Spread spread = plan::spread_of(config, grid, kernel.resident_blocks);
-  const bool dependent = gpu.has_dependent_launch() && launch.dependent_launch != DependentLaunch::off;
-  RowArguments arguments = pass.arguments;
-  arguments.row_blocks = grid.row_blocks;
-  arguments.blocks = grid.blocks;
-  arguments.rows_ahead = spread.rows_ahead;
-  // After a measuring pass comes our own kernel, which waits.
-  arguments.release_early = static_cast<int>(
-      dependent && (launch.dependent_launch == DependentLaunch::release || pass.stages.task == Task::measure));
-  const LaunchAttribute attribute{LaunchAttribute::kProgrammaticStreamSerialization, {1}};
-  const LaunchConfig shape{{spread.blocks, spread.parts, 1},
-                           {static_cast<unsigned>(config.geometry.threads()), 1, 1},
-                           0,
-                           launch.stream,
-                           &attribute,
-                           dependent ? 1U : 0U};
-  void* parameters[] = {&arguments};
-  driver.call(driver.launch, &shape, kernel.function, parameters, nullptr);
+  /// `followed` says that the next kernel is our own, which waits.
+  void run(const RowConfig& config, RowArguments& arguments, bool followed) {
+    const Kernel kernel = gpu_.kernel(config);
+    const plan::Grid grid = plan::spread(config, arguments, capacity(kernel));
+    if (grid.cooperative) {
+      fill(arguments.scratch, ~0U, arguments.rows * record_bytes_per_row(config.stages, config.geometry.parts) / 4);
+    }
+    // The blocks of a kernel that starts early would take the multiprocessors of the margin.
+    const bool dependent =
+        gpu_.has_dependent_launch() && launch_.dependent_launch != DependentLaunch::off && launch_.sm_margin == 0;
+    for (int step = 0; step < grid.launches; ++step) {
+      arguments.step = grid.launches == 1 ? kInOneLaunch : step;
+      arguments.release_early =
+          static_cast<int>(dependent && (followed || launch_.dependent_launch == DependentLaunch::release));
+      enqueue(kernel, grid, config.geometry.threads, dependent, &arguments);
+    }
+  }
+
+  void run_reference(RowPass& pass) {
+    RowConfig config{KernelKind::reference};
+    config.geometry.threads = reference::kMostThreads;
+    const Kernel kernel = gpu_.kernel(config);
+    const auto threads =
+        static_cast<int>(std::clamp<u32>(std::bit_ceil<u32>(pass.stages.width / 4), kWarp, reference::kMostThreads));
+    const i64 most = launch_.sm_margin > 0 ? capacity(kernel) : 4096;
+    const i64 blocks[] = {pass.arguments.groups * pass.arguments.slices,
+                          ceil_div<i64>(reference::closing_items(pass), threads)};
+    for (int step = 0; step < 2; ++step) {
+      pass.arguments.step = step;
+      enqueue(kernel, {static_cast<u32>(std::min(blocks[step], most))}, threads, false, &pass);
+    }
+  }
+
+ private:
+  /// Under a margin, each block may have a multiprocessor to itself.
+  [[nodiscard]] u32 capacity(const Kernel& kernel) const {
+    return launch_.sm_margin > 0 ? gpu_.multiprocessors() - launch_.sm_margin : kernel.resident_blocks;
+  }
+
+  void enqueue(const Kernel& kernel, plan::Grid grid, int threads, bool dependent, void* argument) const {
+    if (grid.blocks == 0) return;
+    const LaunchAttribute attribute{
+        grid.cooperative ? LaunchAttribute::kCooperative : LaunchAttribute::kProgrammaticStreamSerialization, {1}};
+    const LaunchConfig shape{{grid.blocks, grid.portions, 1},
+                             {static_cast<unsigned>(threads), 1, 1},
+                             kernel.shared_bytes,
+                             launch_.stream,
+                             &attribute,
+                             dependent || grid.cooperative ? 1U : 0U};
+    driver_.call(driver_.launch, &shape, kernel.function, &argument, nullptr);
+  }
+
+  const Driver& driver_ = Driver::get();
+  Gpu& gpu_;
+  ContextScope scope_;
+  const Launch& launch_;
+};
+
+}  // namespace
+
+void run(RowPass& pass, int device, const Launch& launch) {
+  Launcher launcher(device, launch);
+  const bool measures = pass.stages.task == Task::measure;
+  if (measures) launcher.fill(pass.arguments.amax, 0, 1);
+  if (pass.reference) return launcher.run_reference(pass);
+  const bool sums = pass.stages.sums_before() > 0;
+  launcher.run(plan::configure(pass, Gpu::get(device).shared_bytes()), pass.arguments, measures || sums);
+  if (sums) launcher.run(plan::configure_column_sums(pass), pass.arguments, false);
 }
 
 }  // namespace preamp::cuda

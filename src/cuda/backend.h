@@ -5,7 +5,7 @@
 
 namespace preamp::cuda {
 
-/// Enqueues the pass on the caller's stream.
-void run(const RowPass& pass, int device, const Launch& launch);
+/// Enqueues the pass on the caller's stream, having filled in the arguments that depend on the GPU.
+void run(RowPass& pass, int device, const Launch& launch);
 
 }  // namespace preamp::cuda

@@ -66,7 +66,9 @@ std::string fetch(Program program, const Symbol<Program, std::size_t*>& get_size
 
 std::string compiler_version() { return std::to_string(Nvrtc::get().major) + "." + std::to_string(Nvrtc::get().minor); }
 
-Compilation::Compilation(const RowConfig& config, int architecture) {
+Compilation::Compilation(const RowConfig& config, int architecture)
+    : source_(config.kind == KernelKind::reference ? "#include \"kernels/reference/kernel.cu\"\n"
+                                                   : "#include \"kernels/row_kernel.cu\"\n") {
   std::string words = "-DPREAMP_CONFIG=";
   for (const int word : std::bit_cast<std::array<int, sizeof(config) / sizeof(int)>>(config)) {
     words += std::to_string(word) + ",";
@@ -98,8 +100,7 @@ Compiled Compilation::run() const {
   for (const std::string& option : options_) options.push_back(option.c_str());
 
   Program program = nullptr;
-  int status = nvrtc.create(&program, "#include \"kernels/row_kernel.cu\"\n", "preamp.cu",
-                            static_cast<int>(names.size()), texts.data(), names.data());
+  int status = nvrtc.create(&program, source_, "preamp.cu", static_cast<int>(names.size()), texts.data(), names.data());
   const auto destroy = [&](Program* created) { nvrtc.destroy(created); };
   const std::unique_ptr<Program, decltype(destroy)> owner(&program, destroy);
   if (status == 0) status = nvrtc.compile(program, static_cast<int>(options.size()), options.data());

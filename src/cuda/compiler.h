@@ -8,7 +8,7 @@
 
 namespace preamp::cuda {
 
-inline constexpr const char* kRowKernelName = "preamp_row_pass";
+inline constexpr const char* kKernelName = "preamp_kernel";
 
 struct Compiled {
   std::string cubin;
@@ -25,6 +25,7 @@ class Compilation {
   [[nodiscard]] Compiled run() const;
 
  private:
+  const char* source_;
   std::vector<std::string> options_;
 };
 

@@ -11,6 +11,7 @@ namespace preamp::cuda {
 using Handle = void*;
 
 struct LaunchAttribute {
+  static constexpr int kCooperative = 2;
   static constexpr int kProgrammaticStreamSerialization = 6;
   int id;
   alignas(8) std::array<int, 16> value;
@@ -48,6 +49,7 @@ struct Driver {
   Symbol<Handle*> pop_context{library, "cuCtxPopCurrent_v2"};
   Symbol<Handle*, const void*> load_module{library, "cuModuleLoadData"};
   Symbol<Handle*, Handle, const char*> module_function{library, "cuModuleGetFunction"};
+  Symbol<Handle, int, int> set_attribute{library, "cuFuncSetAttribute"};
   Symbol<int*, Handle, int, std::size_t> occupancy{library, "cuOccupancyMaxActiveBlocksPerMultiprocessor"};
   Symbol<const LaunchConfig*, Handle, void**, void**> launch{library, "cuLaunchKernelEx"};
   Symbol<void*, unsigned, std::size_t, Handle> fill_words{library, "cuMemsetD32Async"};

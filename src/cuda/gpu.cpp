@@ -3,6 +3,7 @@
 #include <atomic>
 #include <vector>
 
+#include "kernels/shared_layout.h"
 #include "src/cuda/compiler.h"
 #include "src/cuda/disk_cache.h"
 
@@ -27,6 +28,7 @@ Gpu& Gpu::get(int index) {
 
 Gpu::Gpu(int index) {
   constexpr int kMultiprocessorsAttribute = 16;
+  constexpr int kSharedBytesAttribute = 97;
   constexpr int kMajorAttribute = 75;
   constexpr int kMinorAttribute = 76;
   const Driver& driver = Driver::get();
@@ -40,6 +42,7 @@ Gpu::Gpu(int index) {
     fail<DeviceError>("cuda:", index, " must have compute capability 8.0 or later, got ", major, ".", minor);
   architecture_ = major * 10 + minor;
   driver.call(driver.attribute, &multiprocessors_, kMultiprocessorsAttribute, device);
+  driver.call(driver.attribute, &shared_bytes_, kSharedBytesAttribute, device);
   driver.call(driver.retain_primary_context, &context_, device);
 }
 
@@ -68,13 +71,16 @@ Kernel Gpu::load(const RowConfig& config) const {
   Handle function = nullptr;
   try {
     driver.call(driver.load_module, &module, cubin->data());
-    driver.call(driver.module_function, &function, module, kRowKernelName);
+    driver.call(driver.module_function, &function, module, kKernelName);
   } catch (const DeviceError& error) {
     fail<DeviceError>(error.what(), " on a kernel from NVRTC ", compiler_version(), " for sm_", architecture_);
   }
+  constexpr int kMostDynamicSharedAttribute = 8;
+  const int shared = config.kind == KernelKind::rows ? dynamic_shared_bytes(config) : 0;
+  driver.call(driver.set_attribute, function, kMostDynamicSharedAttribute, shared);
   int resident = 0;
-  driver.call(driver.occupancy, &resident, function, config.geometry.threads(), 0U);
-  return {function, static_cast<u32>(resident * multiprocessors_)};
+  driver.call(driver.occupancy, &resident, function, config.geometry.threads, static_cast<std::size_t>(shared));
+  return {function, static_cast<u32>(resident * multiprocessors_), static_cast<u32>(shared)};
 }
 
 }  // namespace preamp::cuda

@@ -14,6 +14,7 @@ namespace preamp::cuda {
 struct Kernel {
   Handle function;
   u32 resident_blocks;  // that the whole GPU runs at once
+  u32 shared_bytes;
 };
 
 class Gpu {
@@ -22,6 +23,9 @@ class Gpu {
   static Gpu& get(int index);
 
   [[nodiscard]] Handle context() const { return context_; }
+  [[nodiscard]] int multiprocessors() const { return multiprocessors_; }
+  /// The most that one block may have.
+  [[nodiscard]] int shared_bytes() const { return shared_bytes_; }
   [[nodiscard]] bool has_dependent_launch() const { return architecture_ >= 90; }
 
   /// From memory, else the disk cache, else the compiler. The context must be current.
@@ -41,6 +45,7 @@ class Gpu {
   Handle context_ = nullptr;
   int architecture_ = 0;
   int multiprocessors_ = 0;
+  int shared_bytes_ = 0;
   std::shared_mutex mutex_;
   std::unordered_map<RowConfig, Kernel, ByBytes, ByBytes> kernels_;
 };

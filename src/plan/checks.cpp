@@ -4,24 +4,20 @@
 
 namespace preamp::plan {
 
-int checked_width(std::string_view name, const Dims& shape) {
+void check_shape(std::string_view name, const Dims& shape) {
   if (shape.rank() == 0) fail(name, " must have at least one axis, got a scalar");
   static_cast<void>(shape.product());  // refuses negative and enormous sizes
-  if (shape.back() > kMaxWidth) {
-    fail(name, " must have a width of at most ", kMaxWidth, ", got shape ", shape);
-  }
-  return static_cast<int>(shape.back());
 }
 
-std::int64_t row_count(const Dims& shape) {
-  std::int64_t rows = 1;
-  for (int axis = 0; axis + 1 < shape.rank(); ++axis) rows *= shape[axis];
-  return rows;
+int checked_width(std::string_view name, const Dims& shape, Axes columns) {
+  const std::int64_t width = columns.sizes_in(shape).product();
+  if (width > kMaxWidth) fail(name, " must have a width of at most 2^30, got ", width, " in shape ", shape);
+  return static_cast<int>(width);
 }
 
 void check_floating(std::string_view name, DType dtype) {
-  if (dtype != DType::float32 && dtype != DType::float16 && dtype != DType::bfloat16) {
-    fail<TypeError>(name, " must be float32, float16 or bfloat16, got ", dtype);
+  if (dtype != DType::float32 && dtype != DType::float16 && dtype != DType::bfloat16 && dtype != DType::float64) {
+    fail<TypeError>(name, " must be float32, float16, bfloat16 or float64, got ", dtype);
   }
 }
 

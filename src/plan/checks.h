@@ -4,15 +4,15 @@
 #include <string_view>
 
 #include "preamp/preamp.h"
+#include "src/plan/axes.h"
 #include "src/plan/message.h"
 
 namespace preamp::plan {
 
-/// The size of the last axis.
-int checked_width(std::string_view name, const Dims& shape);
+void check_shape(std::string_view name, const Dims& shape);
 
-/// The product of the other axes.
-std::int64_t row_count(const Dims& shape);
+/// The elements in a row.
+int checked_width(std::string_view name, const Dims& shape, Axes columns);
 
 void check_floating(std::string_view name, DType dtype);
 

@@ -48,14 +48,16 @@ Format Format::resolved() const {
 
 OutputSpecs quantized_specs(const Format& format, const Dims& shape) {
   const Format resolved = format.resolved();
-  const int width = plan::checked_width("x", shape);
+  plan::check_shape("x", shape);
+  const auto columns = plan::Axes::last_of(shape);
+  const int width = plan::checked_width("x", shape, columns);
   const int per_item = elements_per_item(resolved.element);
   if (width % per_item != 0) fail("x must have an even width for ", format.kind, ", got shape ", shape);
 
   OutputSpecs specs;
   specs.data = {resolved.element, shape};
   specs.data.shape[shape.rank() - 1] = width / per_item;
-  specs.scales = {scale_type(format.kind), scale_shape(resolved, plan::row_count(shape), width)};
+  specs.scales = {scale_type(format.kind), scale_shape(resolved, (~columns).count_in(shape), width)};
   if (format.kind == FormatKind::nvfp4) specs.global_scale = {DType::float32, {}};
   return specs;
 }

@@ -1,146 +1,177 @@
 #include "src/plan/geometry.h"
 
 #include <algorithm>
-#include <bit>
 #include <cstdint>
 
-#include "src/plan/message.h"
+#include "kernels/shared_layout.h"
+#include "src/plan/access.h"
+#include "src/plan/cut.h"
+#include "src/plan/grid.h"
 
 namespace preamp::plan {
 namespace {
 
-constexpr int kWidestAccess = 16;
-
-// Up to these sizes the time is a row's latency, not bandwidth.
+/// Up to this count the time is a row's latency, not bandwidth.
 constexpr i64 kFewRows = 128;
-constexpr i64 kFewElements = i64{1} << 19;
 
-// A wide row's latency is mostly one multiprocessor's link to the L2 cache, which splitting the row relieves. Every
-// part reads the whole input, so past about 64 blocks that costs more than it saves.
+/// A wide row's latency is mostly one multiprocessor's link to the L2 cache, which splitting the row relieves.
 constexpr int kFewestTilesToSplit = 5;
-constexpr u32 kMostParts = 4;
-constexpr u32 kMostSplitBlocks = 64;
 
-/// Enough to cover the memory's latency. Three times as much is evicted before it is read.
-constexpr int kPrefetchBytes = 5 << 20;
+constexpr int kSmallBlock = 128;
+constexpr int kMediumBlock = 256;
 
-int power_of_two_above(int value) { return static_cast<int>(std::bit_ceil(static_cast<unsigned>(value))); }
-
-/// The tiles of a row that is summed depend on its width alone, since they fix the order of the sum.
-Geometry cut_into_tiles(const Stages& stages, int most_chunks) {
-  const int chunks = std::max(ceil_div(stages.width, kChunk), 1);
-  // Blocks of a rotation or a scale lie across adjacent lanes, and a tensor-core product takes four.
-  const int fewest_lanes = std::max({std::min(power_of_two_above(chunks), 8), stages.rotation / kChunk,
-                                     stages.rotation >= 16 ? 4 : 1, block_length(stages.quantizer.format) / kChunk});
-  Geometry geometry{};
-  geometry.lanes = std::clamp(power_of_two_above(ceil_div(chunks, most_chunks)), fewest_lanes, kWarp);
-  geometry.tiles = ceil_div(chunks, geometry.lanes * most_chunks);
-  geometry.chunks = ceil_div(chunks, geometry.lanes * geometry.tiles);
-  return geometry;
-}
-
-/// Rows are prefetched in one piece, by an instruction that needs 16-byte alignment.
-bool can_prefetch(const RowConfig& config) {
-  const auto dense = [&](Slot slot) {
-    return config.stages.type[slot] == DType::none || config.access[slot].bytes == kWidestAccess;
-  };
-  return config.stages.outer_axes == 0 && dense(kInput) && dense(kSecond);
-}
-
-/// For passes in which a tile needs nothing from the rest of its row.
-Geometry free_tiles(const Stages& stages, i64 rows) {
-  if (rows * stages.width <= kFewElements) return cut_into_tiles(stages, 1);
-  // Four chunks share the fixed cost of a thread; with little to compute, two keep more loads in flight.
-  const bool heavy = stages.rotation != 0 || stages.quantizer.element == DType::float4_e2m1x2;
-  return cut_into_tiles(stages, heavy || stages.task != Task::transform ? 4 : 2);
-}
-
-int bytes_of(const Stages& stages, Slot slot) {
-  return stages.type[slot] == DType::none ? 0 : item_bytes(stages.type[slot]);
-}
+// What a looping multiprocessor should have on its way from memory. Fewer bytes leave the memory idle. With more, those
+// that are served best finish early, and the others cannot make up for them.
+constexpr int kFewestBytesInFlight = 30 << 10;
+constexpr int kMostBytesInFlight = 42 << 10;
 
 /// Looping pays where instructions, not memory, set the time, and where 128 registers hold the unpacked weights and
 /// two rows. NVFP4 leaves too few.
-bool should_persist(const RowConfig& config, const Geometry& geometry) {
+bool gains_by_looping(const RowConfig& config) {
   const Stages& stages = config.stages;
   const bool heavy = stages.rotation != 0 || scale_type(stages.quantizer.format) == DType::float8_e8m0;
-  const bool fits = geometry.chunks <= 4 && bytes_of(stages, kInput) == 2 && item_bytes(stages.result) == 2 &&
-                    bytes_of(stages, kSecond) + bytes_of(stages, kBias) == 0 &&
-                    stages.quantizer.format != FormatKind::nvfp4;
-  return stages.norm == NormKind::rms && heavy && fits && can_prefetch(config);
+  const bool fits = config.geometry.chunks <= 4 && streamed_bytes(stages) == 2 && item_bytes(stages.result) == 2 &&
+                    is_plain(stages) && !stages.has(kBias) && stages.quantizer.format != FormatKind::nvfp4;
+  return stages.norm == NormKind::rms && heavy && fits;
 }
 
-Geometry whole_rows(const RowConfig& config, const RowPass& pass) {
+/// Each block takes the next rows and ends, which balances the load best.
+void launch_by_rows(RowConfig& config, const RowPass& pass) {
   const Stages& stages = config.stages;
-  Geometry geometry = cut_into_tiles(stages, stages.width <= 8192 ? 4 : 8);
-  geometry.row_block = static_cast<int>(geometry.tiles > 1);
-  geometry.early_affine = static_cast<int>(stages.norm != NormKind::none && geometry.chunks <= 4 &&
-                                           bytes_of(stages, kWeight) + bytes_of(stages, kBias) <= 4);
-  // In place, one part could overwrite what another has yet to read.
+  Geometry& geometry = config.geometry;
+  const i64 rows = pass.arguments.rows;
+  if (!needs_whole_rows(stages) || geometry.tiles == 1) {
+    geometry.threads = kSmallBlock;
+    // With one warp to a row, more rows at once hide more latency than early weights do.
+    if (stages.has(kBias) && rows * stages.width > kFewElements) geometry.early_affine = 0;
+    return;
+  }
+  geometry.threads = geometry.row_threads();
+  // In place, one portion could overwrite what another has yet to read.
   const bool splits = geometry.tiles >= kFewestTilesToSplit && stages.task == Task::transform && !pass.in_place &&
                       !scales_rows(stages.quantizer.format);
-  if (pass.arguments.rows <= (splits ? kMostSplitBlocks / 2 : kFewRows)) {
+  if (rows <= (splits ? kMostSplitBlocks / 2 : kFewRows)) {
     geometry.splits_rows = static_cast<int>(splits);
-  } else if (geometry.row_block != 0) {
-    geometry.persistent = static_cast<int>(should_persist(config, geometry));
-    geometry.prefetches = static_cast<int>(geometry.persistent == 0 && can_prefetch(config));
+  } else if (gains_by_looping(config)) {
+    geometry.persistent = geometry.fetches_ahead = geometry.unpacked_weights = 1;
+    geometry.resident = kLargeBlock / geometry.threads;
+  } else {
+    geometry.prefetches = 1;
+    // Given a limit, the compiler uses the registers up to it, and loads the modulation early.
+    if (geometry.chunks > 4 || stages.has(kAdaScale) || stages.has(kAdaShift))
+      geometry.resident = kLargeBlock / geometry.threads;
+    // Such a block is short of registers.
+    if (stages.quantizer.format == FormatKind::nvfp4 && stages.rotation != 0 && geometry.tiles > 6)
+      geometry.early_affine = 0;
   }
-  return geometry;
 }
 
-Access choose_access(const RowPass& pass, Slot slot) {
-  const DType type = pass.stages.type[slot];
-  const int item = item_bytes(type);
-  if (pass.arguments.column_stride[slot] != item) return {item, 1};
-  const int chunk_bytes = kChunk / elements_per_item(type) * item;
-  auto offsets = reinterpret_cast<std::uintptr_t>(pass.arguments.operand[slot].data);
-  offsets |= pass.arguments.operand[slot].row_stride | i64{pass.stages.width} / elements_per_item(type) * item;
-  for (int axis = 0; axis < pass.stages.outer_axes; ++axis) offsets |= pass.arguments.outer_stride[slot][axis];
-  return {1 << std::countr_zero(offsets | kWidestAccess | chunk_bytes), 0};
+/// Before rounding down to whole rows.
+int looping_threads(const RowConfig& config, const RowPass& pass) {
+  const Stages& stages = config.stages;
+  const Geometry& geometry = config.geometry;
+  if (geometry.interleaved != 0) return std::clamp(4 * geometry.tiles * kWarp, kMediumBlock, kLargeBlock);
+  if (geometry.parts > 1 || geometry.chunks > 4) return pass.sm_margin > 0 ? kLargeBlock : kMediumBlock;
+  if (stages.task != Task::backward || stages.norm == NormKind::none) return kLargeBlock;
+  if (pass.arguments.rows <= kFewRows) return kSmallBlock;
+  const int most = geometry.chunks > 2 || !is_plain(stages) ? kRoomyBlock : kLargeBlock;
+  if (streams_misaligned(config) || pass.sm_margin > 0) return most;
+  const int rows = kMostBytesInFlight / std::max(stages.width * streamed_bytes(stages), 1);
+  return std::clamp(rows * geometry.row_threads(), kMediumBlock, most);
+}
+
+/// As many blocks as fit on the GPU loop over all the rows.
+void keep_resident(RowConfig& config, const RowPass& pass) {
+  const Stages& stages = config.stages;
+  Geometry& geometry = config.geometry;
+  const bool backward = stages.task == Task::backward;
+  const int unit = geometry.whole_rows != 0 ? geometry.tiles * kWarp : kWarp;
+  geometry.threads = std::max(looping_threads(config, pass) / unit, 1) * unit;
+  geometry.persistent = 1;
+  geometry.lag = geometry.parts > 1 ? 2 : 0;
+  geometry.rereads = static_cast<int>(backward && geometry.chunks > 2 && geometry.threads > kRoomyBlock);
+
+  const bool alone = pass.sm_margin > 0 || (backward && geometry.parts == 1 && geometry.chunks > 2);
+  // RMSNorm by itself needs only 80 registers.
+  const bool lean = geometry.parts > 1 && geometry.interleaved == 0 && stages.norm == NormKind::rms &&
+                    is_plain(stages) && streamed_bytes(stages) == 2 && !stages.has(kBias) && stages.rotation == 0 &&
+                    !stages.has(kCodes);
+  geometry.resident = alone ? 1 : std::max((lean ? 3 * kMediumBlock : kLargeBlock) / geometry.threads, 1);
+}
+
+/// Sets how far a looping block reads ahead, with room for `depth` stages.
+void pace_ring(RowConfig& config, const RowPass& pass, int depth) {
+  const Stages& stages = config.stages;
+  Geometry& geometry = config.geometry;
+  const bool backward = stages.task == Task::backward;
+  const int columns = geometry.whole_rows != 0 ? geometry.block_rows() * std::min(stages.width, geometry.part_span())
+                                               : geometry.threads * geometry.chunks * kChunk;
+  const int turn_bytes = std::max(geometry.resident * columns * streamed_bytes(stages), 1);
+  // Shifting is limited by instructions, and barriers leave gaps that a second turn fills.
+  const bool shifts = streams_misaligned(config);
+  const bool waits = geometry.parts > 1 || (geometry.interleaved != 0 && (backward || geometry.resident == 1));
+  const int wanted = waits ? 2 : std::min(ceil_div(kFewestBytesInFlight, turn_bytes), shifts ? 1 : 3);
+  geometry.lag = std::min(geometry.lag, std::max(depth - 2, 1));
+  geometry.ahead = std::max(std::min(wanted, depth - 1 - geometry.lag), 1);
+
+  // A late refill takes half a turn's bytes out of flight, and keeps records from queueing behind them.
+  const bool crowded = geometry.ahead * turn_bytes > kMostBytesInFlight + (geometry.ahead == 1 ? turn_bytes / 4 : 0);
+  geometry.refills_late = static_cast<int>(geometry.parts > 1 || (crowded && !shifts));
+  const bool sparse = geometry.threads <= kMediumBlock && geometry.ahead == 1 && turn_bytes <= 32 << 10;
+  geometry.prefetches = static_cast<int>(backward && sparse && !waits && !shifts && pass.arguments.rows > kFewRows);
+}
+
+/// Without enough shared memory, every operand moves directly.
+void use_shared_memory(RowConfig& config, const RowPass& pass, int shared_bytes) {
+  Geometry& geometry = config.geometry;
+  // Less what kernels declare themselves, and what the driver keeps for each block.
+  const auto room_for = [&](int blocks) { return shared_bytes / blocks - 24 * geometry.threads - 2048; };
+  if (!stage_operands(config, pass)) return;
+  const Geometry direct = geometry;
+  if (const int stage = stage_bytes(config); stage > 0)
+    pace_ring(config, pass, (room_for(geometry.resident) - outbox_bytes(config)) / stage);
+  if (dynamic_shared_bytes(config) <= room_for(1)) return;
+  choose_accesses(config, pass);
+  geometry = direct;
+  geometry.prefetches = geometry.whole_rows;
 }
 
 }  // namespace
 
-RowConfig configure(const RowPass& pass) {
+RowConfig configure(const RowPass& pass, int shared_bytes) {
   const Stages& stages = pass.stages;
-  RowConfig config{stages, {}, {}, reinterpret_cast<std::uintptr_t>(pass.arguments.scales) % 4 == 0 ? 4 : 1};
-  for (int slot = 0; slot < kSlots; ++slot) {
-    if (stages.type[slot] != DType::none) config.access[slot] = choose_access(pass, static_cast<Slot>(slot));
-  }
-  const bool whole_row =
-      stages.norm != NormKind::none || (stages.task == Task::transform && scales_rows(stages.quantizer.format));
+  RowConfig config{KernelKind::rows, stages, cut_rows(stages, pass.arguments.rows)};
+  config.padding_bytes = reinterpret_cast<std::uintptr_t>(pass.arguments.scales) % 4 == 0 ? 4 : 1;
+  choose_accesses(config, pass);
   Geometry& geometry = config.geometry;
-  geometry = whole_row ? whole_rows(config, pass) : free_tiles(stages, pass.arguments.rows);
-  geometry.quad_major = static_cast<int>(stages.rotation >= 64 && geometry.lanes == kWarp && geometry.chunks == 4);
+  const int affine_bytes = bytes_of(stages, kWeight) + (stages.task == Task::backward ? 0 : bytes_of(stages, kBias));
+  geometry.early_affine =
+      static_cast<int>(stages.norm != NormKind::none && geometry.chunks * std::max(affine_bytes, 4) <= 16);
+  if (geometry.parts > 1 || stages.sums_before() > 0 || pass.sm_margin > 0 || stages.across != 0 ||
+      streams_misaligned(config)) {
+    keep_resident(config, pass);
+  } else {
+    launch_by_rows(config, pass);
+  }
+  use_shared_memory(config, pass, shared_bytes);
   return config;
 }
 
-Grid grid_of(const RowConfig& config, i64 rows) {
-  const Geometry& geometry = config.geometry;
-  const Quantizer quantizer = config.stages.quantizer;
-  i64 trailer = 0;
-  if (has_trailer(config.stages)) {
-    if (padded_rows(quantizer.layout, rows) != rows) {
-      const i64 stores = padded_rows(quantizer.layout, 1) * padding_stores_per_row(config);
-      trailer = ceil_div(stores, i64{kPaddingStoresPerThread} * geometry.threads());
-    }
-    if (has_tensor_scale(quantizer.format)) trailer = std::max<i64>(trailer, 1);
+RowConfig configure_column_sums(const RowPass& pass) {
+  const Stages& stages = pass.stages;
+  const i64 teams = teams_summed(pass.arguments, stages.sums(kWeight) || stages.sums(kBias) ? kWeight : kAdaScale);
+  RowConfig config{KernelKind::column_sums};
+  config.geometry.threads = kSumThreads;
+  config.geometry.lanes = teams > 48 && stages.width <= 16384 ? kWarp : 8;
+  if (teams <= 2 && stages.width > 32768) config.geometry.lanes = 1;
+  config.stages.width = stages.width;
+  config.stages.outer_row_axes = stages.outer_row_axes;
+  config.stages.outer_column_axes = stages.outer_column_axes;
+  config.stages.sums_modulation = stages.sums_modulation;
+  for (int slot = kWeight; slot < kCodes; ++slot) {
+    if (stages.sums(slot)) config.stages.type[gradient_of(slot)] = stages.type[gradient_of(slot)];
   }
-  const i64 row_blocks = ceil_div<i64>(rows * geometry.tiles, geometry.threads() / geometry.lanes);
-  // Kernels count the tiles of a row in 32 bits. Outputs of that many would take terabytes.
-  if (row_blocks >= i64{1} << 29) fail("x must have fewer rows for one launch, got ", rows);
-  return {static_cast<u32>(row_blocks), static_cast<u32>(row_blocks + trailer)};
-}
-
-Spread spread_of(const RowConfig& config, Grid grid, u32 resident_blocks) {
-  const Geometry& geometry = config.geometry;
-  Spread spread{geometry.persistent != 0 ? std::min(grid.blocks, resident_blocks) : grid.blocks, 1, 0};
-  if (geometry.splits_rows != 0) spread.parts = std::min(kMostSplitBlocks / std::max(grid.row_blocks, 1U), kMostParts);
-  if (geometry.prefetches != 0) {
-    const int row_bytes = config.stages.width * (bytes_of(config.stages, kInput) + bytes_of(config.stages, kSecond));
-    spread.rows_ahead = kPrefetchBytes / std::max(row_bytes, 1);
-  }
-  return spread;
+  return config;
 }
 
 }  // namespace preamp::plan

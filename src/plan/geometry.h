@@ -1,27 +1,16 @@
-// Chooses how a pass is spread over a GPU. No choice here changes a result's bits.
+// Chooses a kernel's blocks, and how they fetch their rows. No choice here changes a row's bits.
 #pragma once
 
 #include "kernels/row_config.h"
 
 namespace preamp::plan {
 
-RowConfig configure(const RowPass& pass);
+inline constexpr int kHopperSharedBytes = 227 << 10;
 
-struct Grid {
-  u32 row_blocks;
-  u32 blocks;  // those of the rows, then the trailer; may be 0
-};
+/// `shared_bytes` are the most that one block may have.
+RowConfig configure(const RowPass& pass, int shared_bytes = kHopperSharedBytes);
 
-Grid grid_of(const RowConfig& config, i64 rows);
-
-/// How a grid is launched on a particular GPU.
-struct Spread {
-  u32 blocks;
-  u32 parts;  // of each row
-  int rows_ahead;
-};
-
-/// `resident_blocks` of this kernel fit on the GPU at once.
-Spread spread_of(const RowConfig& config, Grid grid, u32 resident_blocks);
+/// The kernel that adds up the partial sums of a backward pass, once that has been spread over its teams.
+RowConfig configure_column_sums(const RowPass& pass);
 
 }  // namespace preamp::plan

@@ -22,11 +22,16 @@ constexpr auto kNames<DType> = std::array{""sv,
                                           "float8_e5m2"sv,
                                           "float8_e8m0fnu"sv,
                                           "float4_e2m1fn_x2"sv,
-                                          "int8"sv};
+                                          "int8"sv,
+                                          "float64"sv};
 template <>
 constexpr auto kNames<NormKind> = std::array{""sv, "rms_norm"sv, "layer_norm"sv};
 template <>
-constexpr auto kNames<Activation> = std::array{""sv, "silu"sv, "gelu"sv, "gelu_tanh"sv};
+constexpr auto kNames<Activation> = std::array{""sv, "silu"sv, "gelu"sv, "gelu_tanh"sv, "sigmoid"sv};
+template <>
+constexpr auto kNames<GatePosition> = std::array{"after"sv, "before"sv};
+template <>
+constexpr auto kNames<Backend> = std::array{"fast"sv, "reference"sv};
 template <>
 constexpr auto kNames<FormatKind> =
     std::array{""sv, "fp8_tensor"sv, "fp8_row"sv, "fp8_1x128"sv, "int8_row"sv, "mxfp8"sv, "mxfp4"sv, "nvfp4"sv};
@@ -66,6 +71,8 @@ Enum from_name(std::string_view name, std::string_view argument) {
 PREAMP_NAMED(DType);
 PREAMP_NAMED(NormKind);
 PREAMP_NAMED(Activation);
+PREAMP_NAMED(GatePosition);
+PREAMP_NAMED(Backend);
 PREAMP_NAMED(FormatKind);
 PREAMP_NAMED(ScaleLayout);
 PREAMP_NAMED(ScaleRounding);

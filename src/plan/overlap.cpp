@@ -85,17 +85,17 @@ bool check_placement(std::span<const NamedView> views, Device device) {
     const NamedView* named;
     Extent extent;
   };
-  std::array<Placed, 16> placed;
+  std::array<Placed, 32> placed;
   std::size_t count = 0;
   for (const NamedView& named : views) {
-    if (!*named.view) continue;
+    if (named.view == nullptr || !*named.view) continue;
     check_memory(named.name, *named.view, device);
     const Extent extent = extent_of(*named.view);
     if (extent.begin != extent.end) placed.at(count++) = {&named, extent};
   }
   bool in_place = false;
   for (const Placed& output : std::span(placed.data(), count)) {
-    if (output.named->role != Role::output) continue;
+    if (output.named->role != Role::output && output.named->role != Role::reusing_output) continue;
     const TensorView& written = *output.named->view;
     if (overlaps_itself(written)) {
       fail(output.named->name, " must not overlap itself, got shape ", written.shape, " with strides ",
@@ -105,7 +105,7 @@ bool check_placement(std::span<const NamedView> views, Device device) {
       if (&other == &output || other.extent.end <= output.extent.begin || output.extent.end <= other.extent.begin) {
         continue;
       }
-      const bool reusable = other.named->role == Role::reusable_input;
+      const bool reusable = output.named->role == Role::reusing_output && other.named->role == Role::reusable_input;
       if (reusable && same_view(written, *other.named->view)) {
         in_place = true;
       } else if (!interleaved(written, *other.named->view)) {

@@ -10,7 +10,8 @@ namespace preamp::plan {
 
 enum class Role : int {
   input,
-  reusable_input,  // an output may be the very same view: each element is read before it is overwritten
+  reusable_input,  // each element is read before that of a reusing output is written
+  reusing_output,  // may be the very same view as a reusable input
   output,
 };
 

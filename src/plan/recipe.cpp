@@ -1,5 +1,6 @@
 #include "src/plan/recipe.h"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 
@@ -23,96 +24,44 @@ void check_rotation(const Rotation& rotation) {
   for (const int sign : rotation.signs) {
     if (sign != 1 && sign != -1) fail("signs must be +1 or -1, got ", sign);
   }
-  if (rotation.gain && !(std::abs(*rotation.gain) >= 0x1p-100F && std::abs(*rotation.gain) <= 0x1p100F)) {
+  if (rotation.gain && !(std::abs(*rotation.gain) >= 0x1p-100 && std::abs(*rotation.gain) <= 0x1p100)) {
     fail("gain must have a magnitude between 2^-100 and 2^100, got ", *rotation.gain);
   }
 }
 
-void add_second_input(Stages& stages, const Recipe& recipe, const Operands& operands) {
-  if (recipe.gate && operands.residual) fail("residual must be left out of a call that has a gate");
-  if (!recipe.gate) check_matches("up", operands.up, {});
-  const std::string_view name = recipe.gate ? "up" : "residual";
-  const TensorView& second = recipe.gate ? operands.up : operands.residual;
-  stages.combined = operands.x.dtype;
-  if (!recipe.gate && !second) return;
-
-  check_floating(name, second.dtype);
-  check_matches(name, second, {second.dtype, operands.x.shape});
-  stages.type[kSecond] = second.dtype;
-  stages.gate = recipe.gate.value_or(Activation::none);
-  stages.combined = recipe.gate && second.dtype != operands.x.dtype ? DType::float32 : second.dtype;
+void check_norm(const Norm& norm) {
+  if (norm.kind == NormKind::none) fail("norm must have a kind, got none");
+  if (!(norm.eps >= 0 && norm.eps <= kLargestFloat)) fail("eps must be finite and at least 0, got ", norm.eps);
+  if (norm.dtype != DType::none) check_floating("dtype", norm.dtype);
+  if (norm.gate_activation == Activation::none) fail("gate_activation must be an activation, got none");
 }
 
-DType affine_type(std::string_view name, const TensorView& view, const Dims& shape) {
-  if (!view) return DType::none;
-  check_floating(name, view.dtype);
-  const bool ranked = view.shape.rank() == 1 || view.shape.rank() == shape.rank();
-  if (!ranked || view.shape.back() != shape.back() || row_count(view.shape) != 1) {
-    fail(name, " must have shape [", shape.back(), "], or that with leading ones up to the rank of x; got ",
-         view.shape);
-  }
-  return view.dtype;
+/// Whether the view has the sizes of these axes of the input, with or without ones for the others.
+bool spans(const TensorView& view, Axes axes, const Dims& shape) {
+  return view.shape == (view.shape.rank() == shape.rank() ? axes.kept_in(shape) : axes.sizes_in(shape));
 }
 
-void add_norm(Stages& stages, const std::optional<Norm>& norm, const Operands& operands) {
-  stages.result = stages.combined;
-  if (!norm) {
-    check_matches("weight", operands.weight, {});
-    check_matches("bias", operands.bias, {});
-    return;
+/// Whether adjacent elements are in different rows, for long enough to fill a wide access.
+bool lies_across_rows(const TensorView& input, Axes columns) {
+  constexpr i64 kFewestBytes = 16;
+  i64 run = 1;
+  for (bool longer = true; longer;) {
+    longer = false;
+    for (int axis = 0; axis < input.strides.rank(); ++axis) {
+      if (input.shape[axis] <= 1 || input.strides[axis] != run) continue;
+      if (columns.has(axis) && run == 1) return false;
+      longer = longer || !columns.has(axis);
+      if (!columns.has(axis)) run *= input.shape[axis];
+    }
   }
-  stages.norm = norm->kind;
-  stages.type[kWeight] = affine_type("weight", operands.weight, operands.x.shape);
-  stages.type[kBias] = affine_type("bias", operands.bias, operands.x.shape);
-  stages.zero_centered = static_cast<int>(norm->zero_centered && operands.weight);
-  if (operands.residual) stages.result = operands.x.dtype;
-  if (norm->dtype != DType::none) stages.result = norm->dtype;
-}
-
-void add_rotation(Stages& stages, const Rotation& rotation) {
-  const std::int64_t block = rotation.block.value_or(stages.width);
-  if (!rotation.block) check_block(rotation, block);
-  stages.rotation = static_cast<int>(block);
-  if (stages.width % stages.rotation != 0) {
-    fail("rotation must have a block size that divides the width, ", stages.width, "; got ", block);
-  }
-  stages.unit_gain = static_cast<int>(!rotation.gain);
-  (rotation.inverse ? stages.signs_last : stages.signs_first) = static_cast<int>(!rotation.signs.empty());
-}
-
-void add_tensor_scale(Stages& stages, const Operands& operands) {
-  const bool wanted = has_tensor_scale(stages.quantizer.format);
-  if (!operands.scale && !operands.scale_value) {
-    if (wanted) stages.scale_source = ScaleSource::measured;
-    return;
-  }
-  if (!wanted) fail("scale must be left out unless the format is fp8_tensor or nvfp4; it is ", stages.quantizer.format);
-  if (operands.scale && operands.scale_value) fail("scale must be a value or a tensor, got both");
-  if (stages.quantizer.rounding != ScaleRounding::standard) {
-    fail("scale_rounding must be left out when scale is given, got ", stages.quantizer.rounding);
-  }
-  if (operands.scale_value) {
-    const float value = *operands.scale_value;
-    if (!std::isfinite(value) || value <= 0) fail("scale must be positive and finite in float32, got ", value);
-    stages.scale_source = ScaleSource::value;
-  } else {
-    check_floating("scale", operands.scale.dtype);
-    if (operands.scale.shape.product() != 1) fail("scale must have one element, got shape ", operands.scale.shape);
-    stages.scale_source = ScaleSource::tensor;
-    stages.given_scale = operands.scale.dtype;
-  }
+  return run * item_bytes(input.dtype) >= kFewestBytes;
 }
 
 }  // namespace
 
 Recipe checked_recipe(Recipe recipe) {
   if (recipe.gate == Activation::none) fail("gate must be an activation, got none");
-  if (recipe.norm) {
-    const Norm& norm = *recipe.norm;
-    if (norm.kind == NormKind::none) fail("norm must have a kind, got none");
-    if (!std::isfinite(norm.eps) || norm.eps < 0) fail("eps must be finite and at least 0, got ", norm.eps);
-    if (norm.dtype != DType::none) check_floating("dtype", norm.dtype);
-  }
+  if (recipe.norm) check_norm(*recipe.norm);
   if (recipe.rotation) check_rotation(*recipe.rotation);
   if (recipe.format) recipe.format = recipe.format->resolved();
   return recipe;
@@ -120,29 +69,142 @@ Recipe checked_recipe(Recipe recipe) {
 
 std::string_view input_name(const Recipe& recipe) { return recipe.gate ? "gate" : "x"; }
 
-Quantizer quantizer_of(const Format& resolved) {
-  return {resolved.kind, resolved.element, resolved.layout, resolved.scale_rounding};
+bool gates_input(const Recipe& recipe, const Operands& operands) {
+  return recipe.norm && operands.gate && recipe.norm->gate_position == GatePosition::before;
 }
 
-Stages stages_of(const Recipe& recipe, const Operands& operands) {
-  Stages stages{};
-  check_floating(input_name(recipe), operands.x.dtype);
-  stages.type[kInput] = operands.x.dtype;
-  stages.width = checked_width(input_name(recipe), operands.x.shape);
-  add_second_input(stages, recipe, operands);
-  add_norm(stages, recipe.norm, operands);
-  if (recipe.rotation) add_rotation(stages, *recipe.rotation);
-  if (recipe.format) stages.quantizer = quantizer_of(*recipe.format);
-  add_tensor_scale(stages, operands);
-  return stages;
+Call start_call(const Recipe& recipe, std::string_view name, const TensorView& input) {
+  check_floating(name, input.dtype);
+  check_shape(name, input.shape);
+  Call call;
+  call.input = &input;
+  call.columns = recipe.norm ? Axes::named(recipe.norm->dims, input.shape) : Axes::last_of(input.shape);
+  call.pass.stages.width = checked_width(name, input.shape, call.columns);
+  return call;
 }
 
-OutputSpecs outputs_of(const Recipe& recipe, const Stages& stages, const Dims& shape) {
-  OutputSpecs specs = recipe.format ? quantized_specs(*recipe.format, shape) : OutputSpecs{};
-  specs.out = {stages.result, shape};
-  if (!recipe.gate && stages.type[kSecond] != DType::none) specs.residual_out = {stages.combined, shape};
-  if (stages.scale_source == ScaleSource::measured) specs.workspace = {DType::float32, {}};
-  return specs;
+void check_like_input(std::string_view name, const TensorView& view, const Call& call) {
+  check_floating(name, view.dtype);
+  if (view.shape != call.input->shape) fail(name, " must have shape ", call.input->shape, ", got ", view.shape);
+}
+
+void check_affine(std::string_view name, const TensorView& view, const Call& call) {
+  if (!view) return;
+  check_floating(name, view.dtype);
+  if (!spans(view, call.columns, call.input->shape)) {
+    fail(name, " must have shape ", call.columns.sizes_in(call.input->shape), " or ",
+         call.columns.kept_in(call.input->shape), ", got ", view.shape);
+  }
+}
+
+void check_modulation(std::string_view name, const TensorView& view, const Call& call) {
+  if (!view) return;
+  check_floating(name, view.dtype);
+  const Dims& shape = call.input->shape;
+  Axes own = call.columns;
+  for (int axis = 0; axis < shape.rank() && view.shape.rank() == shape.rank(); ++axis) {
+    if (view.shape[axis] != 1) own.add(axis);
+  }
+  if (!spans(view, own, shape)) {
+    fail(name, " must have shape ", shape, ", with ones on any axes that are not normalized, or shape ",
+         call.columns.sizes_in(shape), "; got ", view.shape);
+  }
+}
+
+void check_statistic(std::string_view name, const TensorView& view, const Call& call) {
+  if (!view) return;
+  if (view.dtype != DType::float32 && (view.dtype != DType::float64 || !call.pass.reference)) {
+    fail<TypeError>(name, " must be float32", call.pass.reference ? " or float64" : "", ", got ", view.dtype);
+  }
+  const Axes rows = ~call.columns;
+  if (!spans(view, rows, call.input->shape)) {
+    fail(name, " must have shape ", rows.sizes_in(call.input->shape), " or ", rows.kept_in(call.input->shape), ", got ",
+         view.shape);
+  }
+}
+
+void add_gate(Call& call, const Recipe& recipe, const Operands& operands, bool has_residual) {
+  const bool of_norm = gates_input(recipe, operands);
+  if (!recipe.gate) check_matches("up", operands.up, {});
+  if (!recipe.gate && !of_norm) return;
+  if (has_residual) fail("residual must be left out of a call whose first stage is a gate");
+  if (recipe.gate && of_norm) fail("gate_position must be after in a recipe that has a gate of its own, got before");
+
+  const TensorView& gate = of_norm ? operands.gate : operands.x;
+  const TensorView& value = of_norm ? operands.x : operands.up;
+  check_like_input(of_norm ? "gate" : "up", of_norm ? gate : value, call);
+  call.put(kInput, gate);
+  call.put(kSecond, value);
+  Stages& stages = call.pass.stages;
+  stages.gate = of_norm ? recipe.norm->gate_activation : *recipe.gate;  // NOLINT(*-optional-access): see of_norm
+  const bool wide = gate.dtype == DType::float64 || value.dtype == DType::float64;
+  const DType mixed = wide ? DType::float64 : DType::float32;
+  stages.combined = gate.dtype == value.dtype ? gate.dtype : mixed;
+}
+
+void add_norm(Call& call, const Recipe& recipe, const Operands& operands, bool has_residual) {
+  struct Parameter {
+    std::string_view name;
+    const TensorView& view;
+    Slot slot;
+  };
+  const Parameter parameters[] = {{"weight", operands.weight, kWeight},
+                                  {"bias", operands.bias, kBias},
+                                  {"residual_gate", operands.residual_gate, kResidualGate},
+                                  {"ada_scale", operands.ada_scale, kAdaScale},
+                                  {"ada_shift", operands.ada_shift, kAdaShift}};
+  for (const auto& [name, view, slot] : parameters) {
+    if (!view) continue;
+    if (!recipe.norm || (slot == kResidualGate && !has_residual)) check_matches(name, view, {});
+    (slot <= kBias ? check_affine : check_modulation)(name, view, call);
+    call.put(slot, view);
+  }
+  if (!recipe.norm || recipe.norm->kind != NormKind::layer) check_matches("mean", operands.mean, {});
+  if (!recipe.norm) {
+    check_matches("gate", operands.gate, {});
+    check_matches("inverse_rms", operands.inverse_rms, {});
+    return;
+  }
+  Stages& stages = call.pass.stages;
+  stages.norm = recipe.norm->kind;
+  stages.zero_centered = static_cast<int>(recipe.norm->zero_centered && operands.weight);
+  call.pass.exact.eps = recipe.norm->eps;
+  call.pass.arguments.eps = static_cast<float>(recipe.norm->eps);
+  if (operands.gate && !gates_input(recipe, operands)) {
+    check_like_input("gate", operands.gate, call);
+    call.put(kOutputGate, operands.gate);
+    stages.output_gate = recipe.norm->gate_activation;
+  }
+}
+
+void add_rotation(Call& call, const Rotation& rotation) {
+  const std::int64_t width = checked_width("x", call.input->shape, Axes::last_of(call.input->shape));
+  const std::int64_t block = rotation.block.value_or(width);
+  if (!rotation.block) check_block(rotation, block);
+  if (width % block != 0) fail("rotation must have a block size that divides the width, ", width, "; got ", block);
+  Stages& stages = call.pass.stages;
+  stages.rotation = static_cast<int>(block);
+  stages.unit_gain = static_cast<int>(!rotation.gain);
+  (rotation.inverse ? stages.signs_last : stages.signs_first) = static_cast<int>(!rotation.signs.empty());
+
+  const auto times_block = [&](double gain) {
+    return rotation.inverse && rotation.gain ? 1 / gain : gain * static_cast<double>(block);
+  };
+  const double gain = rotation.gain.value_or(1 / std::sqrt(block));
+  call.pass.exact.gain = times_block(gain);
+  // A caller's gain is rounded to float32 before it is inverted.
+  call.pass.arguments.gain = static_cast<float>(times_block(rotation.gain ? static_cast<float>(gain) : gain));
+  for (int i = 0; i < kSignPeriod && !rotation.signs.empty(); ++i) {
+    if (rotation.signs[i & (block - 1)] < 0) call.pass.arguments.sign_bits[i / 8] |= 1 << i % 8;
+  }
+}
+
+void choose_back_end(Call& call, Backend backend) {
+  Stages& stages = call.pass.stages;
+  call.pass.reference = backend == Backend::reference || stages.result == DType::float64 ||
+                        std::ranges::find(stages.type, DType::float64) != std::end(stages.type);
+  stages.across = static_cast<int>(stages.norm != NormKind::none && stages.width > 1 &&
+                                   lies_across_rows(*call.input, call.columns));
 }
 
 }  // namespace preamp::plan

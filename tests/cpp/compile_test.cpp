@@ -56,10 +56,33 @@ TEST_P(Architecture, EveryFormatQuantizesAndDequantizes) {
   for (const auto& [format, dtype] : formats) {
     SCOPED_TRACE(name_of(format.kind));
     const ImaginaryCall call({Activation::gelu, {}, Rotation{2, {1, -1}}, format}, {dtype, {7, 1030}});
-    expect_in_registers(call.pass());
-    expect_in_registers(plan::plan_dequantize(format, call.operands.quantized, call.operands.x));
-    if (has_tensor_scale(format.kind)) expect_in_registers(plan::measuring_pass(call.pass()));
+    for (const RowPass& pass : call.passes()) expect_in_registers(pass);
+    expect_in_registers(
+        support::passes_of(plan::check_dequantize(format, call.operands.quantized, call.operands.x))[0]);
   }
+}
+
+TEST_P(Architecture, BackwardSpillsNothingAtCommonWidths) {
+  for (const std::int64_t width : {128, 2880, 4096, 7168}) {
+    SCOPED_TRACE(width);
+    const RowPass pass =
+        ImaginaryCall({.norm = Norm{NormKind::layer}}, {DType::bfloat16, {16384, width}}).backward_pass();
+    expect_in_registers(pass);
+  }
+}
+
+TEST_P(Architecture, EveryOtherKindOfKernelCompiles) {
+  const auto expect_compiles = [](const RowConfig& config) {
+    const cuda::Compiled compiled = cuda::Compilation(config, GetParam()).run();
+    EXPECT_TRUE(compiled.cubin.starts_with("\177ELF"));
+    EXPECT_EQ(compiled.log.find("warning"), std::string::npos) << compiled.log;
+  };
+  ImaginaryCall across({.norm = Norm{.dims = {0}}}, {DType::bfloat16, {5000, 64}});
+  ImaginaryCall odd({.norm = Norm{NormKind::layer}}, {DType::float16, {300, 1027}});
+  for (const RowPass& pass : {across.pass(), across.backward_pass(), odd.pass()})
+    expect_compiles(plan::configure(pass));
+  expect_compiles(plan::configure_column_sums(odd.backward_pass()));
+  expect_compiles({KernelKind::reference});
 }
 
 TEST_P(Architecture, TheWidestRowCompiles) {

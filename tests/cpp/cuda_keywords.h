@@ -11,4 +11,8 @@
 #define __grid_constant__ __attribute__((grid_constant))
 #define __forceinline__ inline __attribute__((always_inline))
 #define __launch_bounds__(...) __attribute__((launch_bounds(__VA_ARGS__)))
+__device__ unsigned long __cvta_generic_to_shared(const void* pointer);
+__device__ double exp(double x);
+__device__ double erfc(double x);
+__device__ double sqrt(double x);
 // NOLINTEND(bugprone-reserved-identifier)

@@ -97,6 +97,50 @@ TEST_P(Interface, NegativeStridesReverseTheInput) {
   EXPECT_EQ(memory_->read<float>(out), (std::vector{12.F, 4.F, 3.F, 1.F}));
 }
 
+TEST_P(Interface, BackwardOverChannelsAgreesWithFloat64) {
+  constexpr std::size_t kChannels = 48;
+  constexpr std::size_t kPixels = 200;
+  const Dims shape{kChannels, kPixels};
+  for (const Backend backend : {Backend::fast, Backend::reference}) {
+    const Plan plan({.norm = Norm{.eps = 0, .dims = {0}}, .backend = backend});
+    Operands call{.x = random(shape), .residual = random(shape), .weight = random({kChannels})};
+    call.inverse_rms = memory_->empty(plan.outputs(call).statistics);
+    call = run(plan.recipe(), call);
+    const Gradients gradients{.out = random(shape),
+                              .residual_out = random(shape),
+                              .x = random(shape),
+                              .weight = random({kChannels}),
+                              .alpha = 2,
+                              .beta = -1};
+    const auto old_weight_gradient = memory_->read<float>(gradients.weight);
+    plan.backward(call, gradients, {.workspace = memory_->empty(plan.backward_workspace(call, gradients))});
+
+    const auto sum = memory_->read<float>(call.residual_out);
+    const auto weight = memory_->read<float>(call.weight);
+    const auto incoming = memory_->read<float>(gradients.out);
+    const auto direct = memory_->read<float>(gradients.residual_out);
+    const auto x_gradient = memory_->read<float>(gradients.x);
+    std::vector<double> weight_gradient(kChannels);
+    for (std::size_t pixel = 0; pixel < kPixels; ++pixel) {
+      double squares = 0;
+      double products = 0;
+      for (std::size_t i = pixel; i < sum.size(); i += kPixels) {
+        squares += double{sum[i]} * sum[i];
+        products += double{incoming[i]} * weight[i / kPixels] * sum[i];
+      }
+      const double inverse = 1 / std::sqrt(squares / kChannels);
+      for (std::size_t i = pixel; i < sum.size(); i += kPixels) {
+        ASSERT_NEAR(x_gradient[i],
+                    (incoming[i] * weight[i / kPixels] - sum[i] * products / squares) * inverse + direct[i], 4e-6);
+        weight_gradient[i / kPixels] += incoming[i] * inverse * sum[i];
+      }
+    }
+    const auto blended = memory_->read<float>(gradients.weight);
+    for (std::size_t c = 0; c < kChannels; ++c)
+      ASSERT_NEAR(blended[c], 2 * weight_gradient[c] - old_weight_gradient[c], 1e-4);
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(On, Interface, testing::Values(DeviceKind::cpu, DeviceKind::cuda),
                          testing::PrintToStringParamName());
 

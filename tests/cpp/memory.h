@@ -87,4 +87,27 @@ Launch add_outputs(const Plan& plan, Operands& operands, Allocate allocate) {
   return {.workspace = allocate(specs.workspace)};
 }
 
+template <class Allocate>
+void add_statistics(const Plan& plan, Operands& operands, Allocate allocate) {
+  const auto& norm = plan.recipe().norm;
+  if (norm) operands.inverse_rms = allocate(plan.outputs(operands).statistics);
+  if (norm && norm->kind == NormKind::layer) operands.mean = allocate(operands.inverse_rms);
+}
+
+/// Room for the gradient of every input but the residual, which has that of x. `given` is the gradient of each result.
+template <class Allocate>
+Gradients all_gradients(const Operands& operands, const TensorView& given, Allocate allocate) {
+  return {given,
+          operands.residual ? given : TensorView{},
+          allocate(operands.x),
+          allocate(operands.up),
+          {},
+          allocate(operands.weight),
+          allocate(operands.bias),
+          allocate(operands.gate),
+          allocate(operands.residual_gate),
+          allocate(operands.ada_scale),
+          allocate(operands.ada_shift)};
+}
+
 }  // namespace preamp::support

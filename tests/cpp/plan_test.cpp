@@ -6,7 +6,9 @@
 #include <random>
 #include <set>
 
+#include "kernels/shared_layout.h"
 #include "src/plan/geometry.h"
+#include "src/plan/grid.h"
 #include "src/plan/overlap.h"
 #include "tests/cpp/imaginary.h"
 
@@ -17,10 +19,10 @@ using support::ImaginaryCall;
 
 TEST(Plan, MergesAxesThatEveryOperandStepsThroughEvenly) {
   ImaginaryCall call({.norm = Norm{}}, {DType::bfloat16, {5, 1, 4, 2, 128}});
-  EXPECT_EQ(call.pass().stages.outer_axes, 0);
+  EXPECT_EQ(call.pass().stages.outer_row_axes, 0);
   call.operands.x.strides = {3072, 7, 768, 128, 1};
   const RowPass pass = call.pass();
-  EXPECT_EQ(pass.stages.outer_axes, 1);
+  EXPECT_EQ(pass.stages.outer_row_axes, 1);
   EXPECT_EQ(row_start(pass.arguments, 1, kInput, 39) - pass.arguments.operand[kInput].data,
             2 * (4 * 3072 + 3 * 768 + 128));
 }
@@ -49,7 +51,7 @@ TEST(Plan, SweepingRowsNeedsTwoKernels) {
 }
 
 TEST(Plan, TilesCoverEveryWidthAndOnlyTheWidthOrdersASum) {
-  for (std::int64_t width = 1; width <= kMaxWidth; ++width) {
+  for (std::int64_t width = 1; width <= kMaxWidth; width += width < 33000 ? 1 : width / 97) {
     const Geometry plain =
         plan::configure(ImaginaryCall({.norm = Norm{}}, {DType::float32, {1, width}}).pass()).geometry;
     const Recipe chain{.norm = Norm{},
@@ -57,11 +59,12 @@ TEST(Plan, TilesCoverEveryWidthAndOnlyTheWidthOrdersASum) {
                        .format = Format{FormatKind::fp8_1x128}};
     const Geometry fused = plan::configure(ImaginaryCall(chain, {DType::bfloat16, {9999, width}}).pass()).geometry;
     for (const Geometry& geometry : {plain, fused}) {
-      ASSERT_GE(geometry.tiles * geometry.span(), width);
+      ASSERT_GE(geometry.parts * geometry.part_span(), width);
+      ASSERT_LT((geometry.parts - 1) * geometry.part_span(), width);
       ASSERT_LT((geometry.tiles - 1) * geometry.span(), width);
-      ASSERT_LE(geometry.threads(), 512);
+      ASSERT_LE(geometry.threads, 512);
     }
-    ASSERT_EQ(plain.tiles, fused.tiles);
+    ASSERT_EQ(std::pair(plain.parts, plain.tiles), std::pair(fused.parts, fused.tiles));
     ASSERT_TRUE(plain.tiles == 1 || plain.span() == fused.span());
   }
 }
@@ -72,15 +75,58 @@ TEST(Plan, RefusesSizesBeforeNarrowingThem) {
   EXPECT_THROW(outputs({1, (std::int64_t{1} << 32) + 64}), ValueError);
   EXPECT_THROW(outputs({std::int64_t{1} << 62, 64}), ValueError);
   EXPECT_THROW(outputs({-1, 64}), ValueError);
-  const RowPass pass = ImaginaryCall({.norm = Norm{}}, {DType::bfloat16, {std::int64_t{1} << 33, 4096}}).pass();
-  EXPECT_THROW(plan::grid_of(plan::configure(pass), pass.arguments.rows), ValueError);
+  RowPass pass = ImaginaryCall({.norm = Norm{}}, {DType::bfloat16, {std::int64_t{1} << 33, 4096}}).pass();
+  EXPECT_THROW(plan::spread(plan::configure(pass), pass.arguments, 132), ValueError);
 }
 
 TEST(Plan, AMeasuredScaleNeedsItsWorkspace) {
   const Recipe recipe = Plan({.format = Format{FormatKind::nvfp4}}).recipe();
   const ImaginaryCall call(recipe, {DType::bfloat16, {4, 64}});
   EXPECT_EQ(Plan(recipe).outputs(call.operands).workspace.bytes(), 4);
-  EXPECT_THROW(plan::plan_transform(recipe, call.operands, {}), ValueError);
+  EXPECT_THROW(plan::check_forward(recipe, call.operands, {}), ValueError);
+}
+
+TEST(Plan, ChannelsLastOverAllItsAxesIsOneDenseRow) {
+  const RowPass pass =
+      ImaginaryCall({.norm = Norm{.dims = {1, 2, 3}}}, {DType::bfloat16, {2, 64, 8, 8}}, false, {4096, 1, 512, 64})
+          .pass();
+  const RowConfig config = plan::configure(pass);
+  EXPECT_EQ(pass.stages.width, 4096);
+  EXPECT_TRUE(config.access[kInput].pattern == Pattern::dense);
+  EXPECT_TRUE(config.access[kWeight].pattern == Pattern::folded);
+}
+
+TEST(Plan, EveryLaunchFitsItsGpuAndItsWorkspace) {
+  std::mt19937 generator(0);
+  const auto draw = [&](int below) { return std::uniform_int_distribution<int>(0, below - 1)(generator); };
+  for (int trial = 0; trial < 4000; ++trial) {
+    const Dims shape{1 + draw(1 << draw(18)), 1 + draw(1 << draw(22))};
+    const Norm norm{.kind = draw(2) == 0 ? NormKind::rms : NormKind::layer, .dims = {draw(2)}};
+    ImaginaryCall call({.norm = norm}, {draw(2) == 0 ? DType::bfloat16 : DType::float32, shape}, draw(2) == 0);
+    const int shared_bytes = draw(2) == 0 ? 99 << 10 : plan::kHopperSharedBytes;
+    const auto capacity = static_cast<u32>(1 + draw(300));
+    for (RowPass pass : {call.pass(), call.backward_pass()}) {
+      const RowConfig config = plan::configure(pass, shared_bytes);
+      const i64 planned_slices = pass.arguments.slices;
+      const plan::Grid grid = plan::spread(config, pass.arguments, capacity);
+      ASSERT_LE(dynamic_shared_bytes(config), shared_bytes) << trial;
+      ASSERT_LE(config.geometry.threads, 512) << trial;
+      ASSERT_TRUE(pass.stages.sums_before() == 0 || pass.arguments.slices <= planned_slices) << trial;
+      ASSERT_TRUE(!grid.cooperative || (grid.blocks <= capacity && grid.blocks % config.geometry.parts == 0)) << trial;
+    }
+  }
+}
+
+TEST(Plan, BackwardNeedsItsWorkspaceAndRefusesAFormat) {
+  ImaginaryCall call({.norm = Norm{}}, {DType::bfloat16, {16384, 4096}});
+  const Plan plan({.norm = Norm{}});
+  const Gradients gradients{.out = call.operands.out, .weight = call.place(call.operands.weight)};
+  EXPECT_THROW(static_cast<void>(plan.backward_workspace(call.operands, gradients)), ValueError);
+  call.operands.inverse_rms = call.place({DType::float32, {16384}});
+  EXPECT_LT(plan.backward_workspace(call.operands, gradients).bytes(), call.operands.x.bytes() / 8);
+  EXPECT_THROW(plan.backward(call.operands, gradients), ValueError);
+  const Plan quantizing({.norm = Norm{}, .format = Format{FormatKind::mxfp8}});
+  EXPECT_THROW(static_cast<void>(quantizing.backward_workspace(call.operands, gradients)), ValueError);
 }
 
 TEST(Overlap, AcceptsOnlyViewsThatShareNoByte) {

@@ -17,7 +17,13 @@ int main() try {
     std::puts(cuda::Compilation(plan::configure(pass), 90).identity().c_str());
   };
   for (const auto& call : calls) print(call.pass());
-  print(plan::plan_dequantize(row, calls[0].operands.quantized, calls[0].operands.x));
+  support::ImaginaryCall across({.norm = Norm{NormKind::layer, 0, false, {}, {0}}}, {DType::bfloat16, {5000, 64}},
+                                true);
+  support::ImaginaryCall odd({.norm = Norm{NormKind::layer}}, {DType::float16, {300, 40001}});
+  print(across.backward_pass());
+  print(odd.pass());
+  std::puts(cuda::Compilation(plan::configure_column_sums(odd.backward_pass()), 90).identity().c_str());
+  print(support::passes_of(plan::check_dequantize(row, calls[0].operands.quantized, calls[0].operands.x))[0]);
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

@@ -2,6 +2,8 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+import preamp
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=20, suppress_health_check=list(HealthCheck)
 )
@@ -15,6 +17,11 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
+    return request.param
+
+
+@pytest.fixture(params=[preamp.rms_norm, preamp.layer_norm], ids=lambda call: call.__name__)
+def norm(request):
     return request.param
 
 

@@ -37,6 +37,15 @@ def activations(*shape, device, dtype=torch.bfloat16):
     return x.to(device, dtype)
 
 
+def restride(tensor, strides, offset=0):
+    size = offset + 1 + sum((n - 1) * stride for n, stride in zip(tensor.shape, strides, strict=True))
+    return tensor.new_empty(size).as_strided(tensor.shape, strides, offset).copy_(tensor)
+
+
+def channels_last(tensor):
+    return tensor.movedim(1, -1).contiguous().movedim(-1, 1)
+
+
 def bytes_of(tensor):
     return tensor.view(torch.uint8 if tensor.itemsize == 1 else tensor.dtype).flatten().contiguous().view(torch.uint8)
 
@@ -64,11 +73,12 @@ def assert_same_bits(actual, expected):
 
 
 def assert_rounds_from(actual, exact, magnitude=None):
-    """One rounding to `actual`'s dtype, after fp32 arithmetic on terms of `magnitude`: by default the row's RMS."""
+    """One rounding to `actual`'s dtype, after arithmetic on terms of `magnitude`: by default the row's RMS."""
     info = torch.finfo(actual.dtype)
     if magnitude is None:
         magnitude = exact.square().mean(-1, keepdim=True).sqrt()
-    allowed = (info.eps / 2 + 2**-20) * exact.abs() + 2**-20 * magnitude + info.smallest_normal * info.eps
+    noise = 2**-44 if actual.dtype is torch.float64 else 2**-20
+    allowed = (info.eps / 2 + noise) * exact.abs() + noise * magnitude + info.smallest_normal * info.eps
     excess = (actual.double() - exact).abs() / allowed
     assert actual.shape == exact.shape
     assert (excess <= 1).all(), f"{excess.max()} times the allowed error at {excess.argmax()}"
@@ -102,7 +112,7 @@ class Guarded:
             return view[..., : shape[-1]] if shape else view
 
         buffer = torch.full((end + 256,), 0xFF, dtype=torch.uint8, device=self.device)
-        self.placed.append((buffer, carve(buffer, {1: torch.int8, 2: torch.int16, 4: torch.int32}[dtype.itemsize])))
+        self.placed.append((buffer, carve(buffer, getattr(torch, f"int{8 * dtype.itemsize}"))))
         return carve(buffer, dtype)
 
     def quantized(self, shape, format, offset=0, row_gap=0):

@@ -13,18 +13,29 @@ F32 = np.float32
 F32_MAX = np.finfo(F32).max
 
 
-def norm(x, weight=None, bias=None, *, centred, eps, zero_centered=False):
+def norm(x, weight=None, bias=None, *, centred, eps, zero_centered=False, dims=-1, ada_scale=None, ada_shift=None):
     x = x.double()
+    dims = [dim % x.ndim for dim in np.atleast_1d(dims).tolist()]
     if centred:
-        x = x - x.mean(-1, keepdim=True)
-    y = x * torch.rsqrt(x.square().mean(-1, keepdim=True) + eps)
-    if weight is not None:
-        y = y * (weight.double() + zero_centered)
-    return y if bias is None else y + bias.double()
+        x = x - x.mean(dims, keepdim=True)
+    y = x * torch.rsqrt(x.square().mean(dims, keepdim=True) + eps)
+    for gain, offset, one in ((weight, bias, zero_centered), (ada_scale, ada_shift, 1)):
+        y = y if gain is None else y * (ranked(gain, x, dims) + one)
+        y = y if offset is None else y + ranked(offset, x, dims)
+    return y
+
+
+def ranked(operand, x, dims):
+    """An operand in the shape of `dims`, given x's rank."""
+    dims = [dim % x.ndim for dim in np.atleast_1d(dims).tolist()]
+    shape = [size if axis in dims else 1 for axis, size in enumerate(x.shape)]
+    return operand.double() if operand.ndim == x.ndim else operand.double().reshape(shape)
 
 
 def glu(gate, up, activation):
     gate = gate.double()
+    if activation == "sigmoid":
+        return torch.sigmoid(gate) * up.double()
     weight = {
         "silu": lambda: torch.sigmoid(gate),
         "gelu": lambda: torch.special.erfc(-gate / math.sqrt(2)) / 2,

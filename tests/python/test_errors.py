@@ -6,11 +6,22 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 
 import preamp
 from helpers import Guarded, randn
-from preamp import Format, Hadamard, Quantized, glu, hadamard, layer_norm, quantize, rms_norm
+from preamp import (
+    Format,
+    Hadamard,
+    Quantized,
+    glu,
+    hadamard,
+    layer_norm,
+    layer_norm_backward,
+    quantize,
+    rms_norm,
+    rms_norm_backward,
+)
 
 # Each takes a bfloat16 x of shape [4, 96].
 BAD_VALUES = [
-    ("width of at most 32768, got shape \\[1, 32769\\]", lambda x: rms_norm(x.new_zeros(1, 32769))),
+    ("width of at most 2\\^30, got 1073741825", lambda x: rms_norm(x[:1, :1].expand(1, 2**30 + 1))),
     ("x must have at least one axis", lambda x: rms_norm(x[0, 0])),
     ("x must have at most 8 axes, got 9", lambda x: rms_norm(x[(None,) * 7])),
     ("weight must have shape \\[96\\].* got \\[95\\]", lambda x: rms_norm(x, x[0, 1:])),
@@ -19,8 +30,29 @@ BAD_VALUES = [
     ("residual must have shape \\[4, 96\\], got \\[96\\]", lambda x: rms_norm(x, residual=x[0])),
     ("up must have shape", lambda x: glu(x, x[:2])),
     ("eps must be finite and at least 0", lambda x: rms_norm(x, eps=-1.0)),
-    ("dims must name the last axis", lambda x: rms_norm(x, dims=0)),
-    ("activation must be one of silu, gelu, gelu_tanh; got 'relu'", lambda x: glu(x, x, activation="relu")),
+    ("dims must name axes of shape \\[4, 96\\], got \\[2\\]", lambda x: rms_norm(x, dims=2)),
+    ("dims must name each axis .* at most once", lambda x: rms_norm(x, dims=(1, -1))),
+    ("dims must name at least one axis", lambda x: rms_norm(x, dims=[])),
+    ("weight must have shape \\[4\\] or \\[4, 1\\], got \\[96\\]", lambda x: rms_norm(x, x[0], dims=0)),
+    ("weight must have shape.* got \\[1, 1, 1\\]", lambda x: rms_norm(x[None], x[None, :1, :1])),
+    ("ada_scale must have shape .* got \\[2, 96\\]", lambda x: layer_norm(x, ada_scale=x[:2])),
+    ("ada_shift must have shape .* got \\[4, 96\\]", lambda x: layer_norm(x.expand(4, 4, 96), ada_shift=x)),
+    ("residual_gate must be left out", lambda x: rms_norm(x, residual_gate=x)),
+    ("gate must have shape \\[4, 96\\], got \\[96\\]", lambda x: rms_norm(x, gate=x[0])),
+    ("gate_position must be one of after, before", lambda x: rms_norm(x, gate=x, gate_position="inside")),
+    ("residual must be left out .* gate", lambda x: rms_norm(x, residual=x, gate=x, gate_position="before")),
+    ("inverse_rms must have shape \\[4\\] or \\[4, 1\\]", lambda x: rms_norm(x, inverse_rms=x[0].float())),
+    ("mean must not overlap inverse_rms", lambda x: layer_norm(x, mean=(s := x[:, 0].float()), inverse_rms=s)),
+    ("out must not overlap gate", lambda x: rms_norm(x.clone(), gate=x, out=x)),
+    ("sm_margin must be at least 0", lambda x: rms_norm(x, sm_margin=-1)),
+    ("backend must be one of fast, reference", lambda x: rms_norm(x, backend="exact")),
+    ("gradient of out must have shape", lambda x: rms_norm_backward(x[:2], x, x[:, 0].float())),
+    ("mean must be given", lambda x: layer_norm_backward(x, x, None, x[:, 0].float())),
+    ("gradient of x must not overlap x", lambda x: rms_norm_backward(x.clone(), x, x[:, 0].float(), out=x)),
+    ("gradient of bias must have shape", lambda x: rms_norm_backward(x, x, x[:, 0].float(), bias_grad=x.clone())),
+    ("weight must not overlap x", lambda x: rms_norm_backward(x, x, x[:, 0].float(), weight_grad=x[0])),
+    ("beta must be finite", lambda x: rms_norm_backward(x, x, x[:, 0].float(), beta=torch.inf)),
+    ("activation must be one of silu, gelu, gelu_tanh, sigmoid; got 'relu'", lambda x: glu(x, x, activation="relu")),
     ("divides the width, 96; got 64", lambda x: hadamard(x, 64)),
     ("power of two up to 256, got 96 \\(the whole row\\)", lambda x: hadamard(x)),
     ("power of two up to 256, got 512", lambda x: Hadamard(512)),
@@ -57,11 +89,14 @@ BAD_TYPES = [
     ("weight must be a torch.Tensor, got float", lambda x: rms_norm(x, 1.0)),
     ("weight must be a torch.Tensor, got ndarray", lambda x: rms_norm(x, x[0].float().cpu().numpy())),
     ("up must be .* got none", lambda x: glu(x, None)),
-    ("x must be float32, float16.* got float64", lambda x: rms_norm(x.double())),
-    ("x must be float32, float16 or bfloat16, got int8", lambda x: quantize(x.to(torch.int8), "mxfp8")),
+    ("x must be float32, float16.* got int32", lambda x: rms_norm(x.int())),
+    ("inverse_rms must be float32, got bfloat16", lambda x: rms_norm(x, inverse_rms=x[:, 0].clone())),
+    ("dims must be an axis or a sequence of axes, got float", lambda x: rms_norm(x, dims=1.5)),
+    ("ada_shift must be a torch.Tensor", lambda x: rms_norm(x, ada_shift=1.0)),
+    ("x must be float32, float16, bfloat16 or float64, got int8", lambda x: quantize(x.to(torch.int8), "mxfp8")),
     ("x must be a strided tensor", lambda x: rms_norm(x.to_sparse())),
     ("x must not be a lazily negated", lambda x: rms_norm(torch.complex(x.float(), x.float()).conj().imag)),
-    ("dtype must be float32, float16 or bfloat16", lambda x: rms_norm(x, dtype=torch.int32)),
+    ("dtype must be float32, float16, bfloat16 or float64", lambda x: rms_norm(x, dtype=torch.int32)),
     ("eps must be a number, got NoneType", lambda x: rms_norm(x, eps=None)),
     ("rotation must be a block size", lambda x: rms_norm(x, rotate=2.5)),
     ("rotation must be a block size.* got list", lambda x: rms_norm(x, rotate=[32])),
@@ -96,13 +131,21 @@ def test_a_refused_call_writes_no_output(device):
 
 
 @pytest.mark.parametrize("name", ["x", "weight", "bias", "residual", "scale", "residual_out"])
-def test_gradients_are_refused_unless_autograd_is_off(device, name):
+def test_quantizing_refuses_gradients_unless_autograd_is_off(device, name):
     shapes = {"x": (2, 16), "weight": (16,), "bias": (16,), "residual": (2, 16), "scale": (1,), "residual_out": (2, 16)}
     tensors = {key: torch.ones(shape, device=device, requires_grad=key == name) for key, shape in shapes.items()}
     with torch.no_grad():
         assert (rms_norm(**tensors, quantize="fp8_tensor")[0].dequantize() == 2).all()
     with pytest.raises(RuntimeError, match=f"{name} requires a gradient.*torch.no_grad"):
         rms_norm(**tensors, quantize="fp8_tensor")
+
+
+def test_what_autograd_cannot_record_is_refused(device):
+    x = torch.ones(2, 16, device=device, requires_grad=True)
+    with pytest.raises(RuntimeError, match="x requires a gradient, but a call with out"):
+        rms_norm(x, out=torch.empty_like(x))
+    with pytest.raises(RuntimeError, match="no second derivative"):
+        torch.autograd.grad(rms_norm(x).sum(), x, create_graph=True)
 
 
 def test_inference_mode_takes_outputs(device):
@@ -122,3 +165,10 @@ def test_a_tensor_without_memory_is_refused():
 def test_tensors_on_two_devices_are_refused():
     with pytest.raises(ValueError, match="weight must be on cuda:0 like the input, got cpu"):
         rms_norm(torch.ones(2, 8, device="cuda:0"), torch.ones(8))
+
+
+@pytest.mark.gpu
+def test_a_margin_must_leave_a_multiprocessor():
+    count = torch.cuda.get_device_properties().multi_processor_count
+    with pytest.raises(ValueError, match=f"sm_margin must be less than the {count} multiprocessors"):
+        rms_norm(torch.ones(2, 8, device="cuda"), sm_margin=count)

@@ -101,3 +101,34 @@ def test_a_call_allocates_only_its_outputs(name, blocks):
     extra = torch.cuda.memory_stats()["requested_bytes.all.peak"] - before
     # NVFP4 has four bytes each of global scale and workspace.
     assert extra == q.data.nbytes + q.scales.nbytes + total.nbytes + 4 * blocks
+
+
+@pytest.mark.parametrize("width", [4096, 65536])
+def test_a_training_step_replays_on_new_values(width):
+    x, grad = randn(2, 300, width, device="cuda")
+    weight = randn(width, device="cuda")
+
+    def step():
+        leaves = [tensor.detach().requires_grad_() for tensor in (x, weight)]
+        y = preamp.layer_norm(*leaves)
+        return y.detach(), *torch.autograd.grad(y, leaves, grad)
+
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        captured = step()
+    for _ in range(3):
+        x.normal_()
+        graph.replay()
+        assert_same_bits(captured, step())
+
+
+def test_wide_rows_on_several_streams_at_once():
+    inputs = randn(4, 64, 2**18, device="cuda")
+    expected = [preamp.layer_norm(x) for x in inputs]
+    torch.cuda.synchronize()
+    streams, results = [torch.cuda.Stream() for _ in inputs], []
+    for x, stream in [*zip(inputs, streams, strict=True)] * 5:
+        with torch.cuda.stream(stream):
+            results.append(preamp.layer_norm(x))
+    torch.cuda.synchronize()
+    assert all(map(torch.equal, results, expected * 5))

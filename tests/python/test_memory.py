@@ -4,12 +4,17 @@ import pytest
 import torch
 
 import preamp
-from helpers import DTYPES, FORMAT_NAMES, Guarded, activations, assert_quantizes, assert_same_bits, randn, short
-
-
-def restride(tensor, strides, offset=0):
-    size = offset + 1 + sum((n - 1) * stride for n, stride in zip(tensor.shape, strides, strict=True))
-    return tensor.new_empty(size).as_strided(tensor.shape, strides, offset).copy_(tensor)
+from helpers import (
+    DTYPES,
+    FORMAT_NAMES,
+    Guarded,
+    activations,
+    assert_quantizes,
+    assert_same_bits,
+    randn,
+    restride,
+    short,
+)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=short)
@@ -34,6 +39,12 @@ def test_strides_change_no_bit(device, dtype, shape, strides):
     assert_same_bits(strided, expected)
     out = restride(x * 0, strides)
     assert_same_bits(preamp.glu(x, restride(residual, strides), out=out), preamp.glu(x, residual))
+
+
+@pytest.mark.parametrize("width", [200, 1024])
+def test_a_transposed_view_has_the_bits_of_a_dense_one(device, norm, width):
+    x, weight = activations(width, 72, device=device).t(), randn(width, device=device)
+    assert_same_bits(norm(x, weight), norm(x.contiguous(), weight))
 
 
 def test_broadcast_inputs(device):

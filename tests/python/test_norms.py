@@ -5,12 +5,7 @@ import torch
 
 import preamp
 import reference
-from helpers import DTYPES, activations, assert_rounds_from, assert_same_bits, randn, short
-
-
-@pytest.fixture(params=[preamp.rms_norm, preamp.layer_norm], ids=lambda call: call.__name__)
-def norm(request):
-    return request.param
+from helpers import DTYPES, activations, assert_quantizes, assert_rounds_from, assert_same_bits, randn, short
 
 
 def exact(norm, *tensors, eps=None, **options):
@@ -19,7 +14,7 @@ def exact(norm, *tensors, eps=None, **options):
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=short)
-@pytest.mark.parametrize("width", [1, 4, 64, 200, 769, 1027, 2880, 4096, 7168, 12288, 32768])
+@pytest.mark.parametrize("width", [1, 4, 64, 200, 769, 1027, 2880, 4096, 7168, 12288, 32768, 65536, 100003])
 def test_any_width(device, norm, dtype, width):
     x = activations(33, width, device=device, dtype=dtype)
     weight, bias = randn(2, width, device=device, dtype=dtype)
@@ -57,7 +52,7 @@ def test_a_zero_centred_weight_is_added_in_fp32(device):
     torch.testing.assert_close(y, torch.full_like(y, 1.00390625), rtol=3e-7, atol=0)
 
 
-@pytest.mark.parametrize("width", [24, 4096, 16384])
+@pytest.mark.parametrize("width", [24, 4096, 16384, 50000])
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=short)
 def test_rows_whose_squares_leave_fp32(device, norm, width, dtype):
     magnitudes = torch.tensor([1, 1e30, 3e38, 1e19, 1e-30, 1e-20, 1], dtype=torch.float64)[:, None]
@@ -74,7 +69,7 @@ def test_constant_rows_normalize_to_ones(device, dtype, value):
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=short)
-@pytest.mark.parametrize("width", [769, 32767])
+@pytest.mark.parametrize("width", [769, 32767, 70001])
 def test_layer_norm_of_a_constant_row_is_the_bias(device, dtype, width):
     values = torch.cat([torch.randn(30) * 1000, torch.tensor([0, torch.finfo(dtype).max])]).to(device, dtype)
     weight, bias = randn(2, width, device=device, dtype=dtype)
@@ -82,8 +77,9 @@ def test_layer_norm_of_a_constant_row_is_the_bias(device, dtype, width):
     assert torch.equal(y, bias.expand_as(y))
 
 
-def test_small_noise_around_a_large_mean_keeps_its_variance(device):
-    x = 100 + 0.01 * randn(4, 4096, device=device, dtype=torch.float32)
+@pytest.mark.parametrize("width", [4096, 2**20, 2**22 + 8])
+def test_small_noise_around_a_large_mean_keeps_its_variance(device, width):
+    x = 100 + 0.01 * randn(2, width, device=device, dtype=torch.float32)
     assert_rounds_from(preamp.layer_norm(x), exact(preamp.layer_norm, x))
 
 
@@ -100,8 +96,43 @@ def test_a_sum_overflows_only_in_a_narrow_residual(device):
 
 
 @pytest.mark.parametrize("poison", [torch.nan, torch.inf])
-def test_nan_and_inf_stay_visible(device, norm, poison):
-    x = randn(2, 100, device=device)
+@pytest.mark.parametrize("width", [100, 65536])
+def test_nan_and_inf_stay_visible(device, norm, poison, width):
+    x = randn(2, width, device=device)
     x[0, 37] = poison
     assert norm(x)[0, 37].isnan()
     assert norm(x)[1].isfinite().all()
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=short)
+def test_rounding_before_the_weight_is_llamas_two_steps(device, norm, dtype):
+    x, weight = activations(40, 1024, device=device, dtype=dtype), randn(1024, device=device, dtype=dtype)
+    y = norm(x, weight, round_before_weight=True)
+    assert torch.equal(y, weight * norm(x))
+    assert not torch.equal(y, norm(x, weight))
+    assert torch.equal(norm(x, weight, round_before_weight=True, dtype=torch.float32), weight.float() * norm(x))
+
+
+@pytest.mark.parametrize("width", [72, 5120, 40000])
+def test_statistics_on_request(device, width):
+    x = activations(3, 5, width, device=device) + 2
+    x[0] *= 1e25
+    mean, inverse_rms = torch.empty(3, 5, 1, device=device), torch.empty(5, 3, device=device).t()
+    assert_same_bits(preamp.layer_norm(x, mean=mean, inverse_rms=inverse_rms), preamp.layer_norm(x))
+    variance, exact_mean = torch.var_mean(x.double(), -1, correction=0, keepdim=True)
+    assert_rounds_from(mean, exact_mean, variance.sqrt())
+    assert_rounds_from(inverse_rms, (variance[..., 0] + 1e-5).rsqrt(), 0)
+    preamp.rms_norm(x, inverse_rms=inverse_rms, quantize="nvfp4")
+    assert_rounds_from(inverse_rms, (x.double().square().mean(-1) + 1e-6).rsqrt(), 0)
+
+
+@pytest.mark.parametrize("name", ["fp8_row", "fp8_1x128", "nvfp4"])
+@pytest.mark.parametrize("shape", [(150, 33024), (3, 2**18), (2, 5 * 2**20)], ids=short)
+def test_wide_rows_fuse_and_depend_on_no_other_row(device, name, shape):
+    x, residual = activations(2, *shape, device=device)
+    y, total = preamp.layer_norm(x, x[0], residual=residual)
+    assert_same_bits(preamp.layer_norm(total[-1:], x[0]), y[-1:])
+    rotated = preamp.hadamard(y, 128)
+    fused = preamp.layer_norm(x, x[0], residual=residual, residual_out=residual, rotate=128, quantize=name)
+    assert_same_bits(fused, (preamp.quantize(rotated, name), total))
+    assert_quantizes(fused[0], rotated)

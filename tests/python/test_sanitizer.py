@@ -30,6 +30,18 @@ def exercise_kernels():
             preamp.glu(x, q.dequantize(), **options)
     # Enough rows for blocks to loop.
     preamp.rms_norm(x := randn(1500, 2880, device="cuda"), x[0], rotate=32, quantize="fp8_row")
+    for shape, dims, options in [
+        ((1500, 1027), -1, {}),
+        ((300, 16384), -1, {}),
+        ((40, 33001), -1, {}),
+        ((5, 40000), -1, {"sm_margin": torch.cuda.get_device_properties().multi_processor_count - 2}),
+        ((90, 200, 40), 1, {}),
+        ((3, 1100, 24), 1, {}),
+        ((40, 200), -1, {"backend": "reference", "rotate": 8}),
+    ]:
+        x = randn(*shape, device="cuda").requires_grad_()
+        weight = randn(shape[dims], device="cuda").requires_grad_()
+        next(norms)(x, weight, dims=dims, **options).backward(x.detach())
     torch.cuda.synchronize()
 
 

@@ -1,0 +1,65 @@
+// The order in which Python passes tensors.
+#pragma once
+
+#include <tvm/ffi/function.h>
+
+#include "bindings/views.h"
+
+namespace preamp::bindings {
+
+/// Hands out arguments in order.
+class Arguments {
+ public:
+  explicit Arguments(tvm::ffi::PackedArgs arguments) : arguments_(arguments) {}
+
+  tvm::ffi::AnyView next() { return arguments_[index_++]; }
+  [[nodiscard]] int remaining() const { return arguments_.size() - index_; }
+  void read(TensorView& view, const char* name) { read_view(view, next(), name); }
+  void read(QuantizedView& quantized) {
+    read(quantized.data, "data");
+    read(quantized.scales, "scales");
+    read(quantized.global_scale, "global_scale");
+  }
+
+  /// The first `count` of the Operands that have gradients, or of those Gradients.
+  template <class Tensors>
+  void read_inputs(Tensors& tensors, const Recipe& recipe, int count) {
+    const std::pair<TensorView&, const char*> inputs[] = {
+        {tensors.x, recipe.gate ? "gate" : "x"},
+        {recipe.gate ? tensors.up : tensors.residual, recipe.gate ? "up" : "residual"},
+        {tensors.weight, "weight"},
+        {tensors.bias, "bias"},
+        {tensors.gate, "gate"},
+        {tensors.residual_gate, "residual_gate"},
+        {tensors.ada_scale, "ada_scale"},
+        {tensors.ada_shift, "ada_shift"}};
+    for (const auto& [view, name] : std::span(inputs).first(count)) read(view, name);
+  }
+
+  void read_scale(Operands& operands) {
+    const tvm::ffi::AnyView scale = next();
+    operands.scale_value = scale.as<float>();
+    if (!operands.scale_value) read_view(operands.scale, scale, "scale");
+  }
+
+  /// The outputs that a backward pass reads.
+  void read_saved(Operands& operands) {
+    read(operands.residual_out, "residual_out");
+    read(operands.mean, "mean");
+    read(operands.inverse_rms, "inverse_rms");
+  }
+
+  void read_backward(Operands& operands, Gradients& gradients, const Recipe& recipe) {
+    read(gradients.out, "the gradient of out");
+    read(gradients.residual_out, "the gradient of residual_out");
+    read_saved(operands);
+    read_inputs(operands, recipe, remaining() / 2);
+    read_inputs(gradients, recipe, remaining());
+  }
+
+ private:
+  tvm::ffi::PackedArgs arguments_;
+  int index_ = 0;
+};
+
+}  // namespace preamp::bindings

@@ -1,0 +1,19 @@
+// The reference back end runs in two steps: teams go through the rows, then closing items finish what no row owns.
+#pragma once
+
+#include "kernels/row_pass.h"
+
+namespace preamp::reference {
+
+inline constexpr int kMostThreads = 512;
+
+/// After a backward pass, each column of each group. After quantizing, each padding row of the scales, and one for the
+/// tensor-wide scale.
+PREAMP_INLINE i64 closing_items(const RowPass& pass) {
+  const Stages& stages = pass.stages;
+  if (stages.sums_before() > 0) return at_least(pass.arguments.groups, 1) * stages.width;
+  if (stages.task != Task::transform || stages.quantizer.format == FormatKind::none) return 0;
+  return padded_rows(stages.quantizer.layout, pass.arguments.rows) - pass.arguments.rows + 1;
+}
+
+}  // namespace preamp::reference

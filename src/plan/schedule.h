@@ -1,0 +1,18 @@
+// Turns a call into passes over rows, and lays out their workspace.
+#pragma once
+
+#include <functional>
+
+#include "src/plan/call.h"
+
+namespace preamp::plan {
+
+/// It depends on shapes, dtypes, the input's strides and the kind of device, but on no address.
+TensorSpec workspace_of(const Call& call);
+
+void check_workspace(const TensorView& workspace, const TensorSpec& needed);
+
+/// Visits the passes in the order in which they must run. The call is spent afterwards.
+void for_each_pass(Call& call, const Launch& launch, const std::function<void(RowPass&)>& visit);
+
+}  // namespace preamp::plan
