@@ -64,7 +64,7 @@ class GradientSum {
   PREAMP_INLINE void flush(const RowArguments& arguments, const Route<kConfig>& route) const {
     if constexpr (kSums) {
       const Place<kConfig> place(route, 0);
-      float* const partial = partial_sums<float>(kConfig.stages, arguments, kSlot, route.team);
+      auto* const partial = partial_sums<float>(kConfig.stages, arguments, kSlot, route.team);
       PREAMP_UNROLL
       for (int at = 0; at < kChunks * kChunk; at += 4) {
         const float* const own = &sum_[at / kChunk][at % kChunk];

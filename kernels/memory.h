@@ -13,7 +13,10 @@ template <Slot kSlot, RowConfig kConfig>
 struct Staged<kSlot, kConfig, true> : StagedAcross<kSlot, kConfig> {};
 
 template <Slot kSlot, RowConfig kConfig>
-inline constexpr int kOffsetInStage = stage_bytes(kConfig, kSlot);
+PREAMP_INLINE int offset_in_stage() {
+  constexpr int kOffset = stage_bytes(kConfig, kSlot);
+  return kOffset;
+}
 
 /// `stage` is where this turn's operands have arrived, if this one is staged.
 template <Slot kSlot, RowConfig kConfig>
@@ -22,7 +25,7 @@ PREAMP_INLINE FragmentOf<kSlot, kConfig> load(const RowArguments& arguments, con
   if constexpr (!kConfig.stages.has(kSlot)) {
     return {};
   } else if constexpr (kConfig.access[kSlot].staged != 0) {
-    return Staged<kSlot, kConfig>::read(arguments, place, stage + kOffsetInStage<kSlot, kConfig>);
+    return Staged<kSlot, kConfig>::read(arguments, place, stage + offset_in_stage<kSlot, kConfig>());
   } else {
     return AlongRows<kSlot, kConfig>(arguments, place).load();
   }
@@ -31,7 +34,7 @@ PREAMP_INLINE FragmentOf<kSlot, kConfig> load(const RowArguments& arguments, con
 template <Slot kSlot, RowConfig kConfig>
 PREAMP_INLINE float load_statistic(const RowArguments& arguments, const Place<kConfig>& place, const u8* stage) {
   if constexpr (kConfig.access[kSlot].staged != 0) {
-    return load_scalar<DType::float32>(stage + kOffsetInStage<kSlot, kConfig>, thread_index());
+    return load_scalar<DType::float32>(stage + offset_in_stage<kSlot, kConfig>(), thread_index());
   }
   return kConfig.stages.has(kSlot) ? load_scalar<DType::float32>(start_of<kSlot, kConfig>(arguments, place.row)) : 0.F;
 }
@@ -59,7 +62,7 @@ template <int kFirst = 0, RowConfig kConfig>
 PREAMP_INLINE void start_stage(const RowArguments& arguments, const Place<kConfig>& place, u8* stage) {
   constexpr auto kSlot = static_cast<Slot>(kFirst);
   if constexpr (kConfig.stages.streams(kSlot) && kConfig.access[kSlot].staged != 0) {
-    u8* const shared = stage + kOffsetInStage<kSlot, kConfig>;
+    u8* const shared = stage + offset_in_stage<kSlot, kConfig>();
     if constexpr (is_statistic(kSlot)) {
       start_copy<sizeof(float)>(shared + thread_index() * sizeof(float),
                                 start_of<kSlot, kConfig>(arguments, place.row));

@@ -22,10 +22,11 @@ enum Slot : int {
   kMean,
   kInverseRms,
   kFirstGradient,
-  kSlots = kFirstGradient + kCodes,
 };
+inline constexpr int kSlots = kFirstGradient + kCodes;
 
 /// For the slots before kCodes.
+// NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange): gradients have no names of their own
 PREAMP_INLINE constexpr Slot gradient_of(int slot) { return static_cast<Slot>(kFirstGradient + slot); }
 
 PREAMP_INLINE constexpr bool is_statistic(int slot) { return slot == kMean || slot == kInverseRms; }

@@ -39,11 +39,12 @@ PREAMP_INLINE void zero_padding_rows(const RowArguments& arguments, u32 index) {
     const i64 first_row = padded_rows(Scales::kLayout, arguments.rows) - kBand;
     PREAMP_ROLLED
     for (u32 i = 0; i < kPaddingStoresPerThread; ++i) {
-      const u32 store = (index * kPaddingStoresPerThread + i) * kConfig.geometry.threads + thread_index();
+      const u64 store = (u64{index} * kPaddingStoresPerThread + i) * kConfig.geometry.threads + thread_index();
       // Rows a quarter of a band apart are neighbours in a swizzled tile.
       const i64 row = first_row + (store % 4 * (kBand / 4) + store % kBand / 4);
       if (row >= arguments.rows && store / kBand < padding_stores_per_row(kConfig)) {
-        const i64 offset = scale_block_offset(Scales::kLayout, store / kBand * kBlocksPerStore, arguments.rows);
+        const i64 offset =
+            scale_block_offset(Scales::kLayout, static_cast<u32>(store / kBand) * kBlocksPerStore, arguments.rows);
         u8* const address = Scales(arguments, row).start + offset * item_bytes(Scales::kType);
         *reinterpret_cast<Piece<kConfig.padding_bytes>*>(address) = {};
       }

@@ -48,6 +48,7 @@ PREAMP_INLINE Int<F> round_upper_half(F value) {
   return bits + 0x7fff + (bits >> 16 & 1);
 }
 
+// NOLINTBEGIN(clang-analyzer-core.BitwiseShift): it loses track of which type kCode describes
 template <DType kType, class F>
 PREAMP_INLINE Int<F> encode_minifloat(F value) {
   constexpr Encoding kCode = encoding_of(kType);
@@ -94,6 +95,8 @@ PREAMP_INLINE F decode_minifloat(Int<F> code) {
   }
   return from_bits<F>(to_bits(value) | (code & kSign) << (32 - kCode.bits));
 }
+
+// NOLINTEND(clang-analyzer-core.BitwiseShift)
 
 template <DType kType, class F = float>
 PREAMP_INLINE F decode(Int<F> code) {

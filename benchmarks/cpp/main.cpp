@@ -16,7 +16,7 @@ struct Chain {
   Recipe recipe;
   bool residual;
   DType dtype = DType::bfloat16;
-  bool backward = false;
+  Task task = Task::transform;
 };
 
 /// Random signs and digits, with exponents that are ordinary whichever of the three dtypes reads them.
@@ -43,7 +43,7 @@ double time_calls(const Chain& chain, const Dims& shape, DeviceKind device) {
                       .weight = input(chain.recipe.norm.has_value(), {shape.back()})};
     Launch launch = support::add_outputs(plan, operands, allocate);
     set = [=, &plan] { plan.run(operands, launch); };
-    if (!chain.backward) continue;
+    if (chain.task != Task::backward) continue;
     support::add_statistics(plan, operands, allocate);
     plan.run(operands, launch);
     Gradients gradients = support::all_gradients(operands, input(true, shape), allocate);
@@ -75,9 +75,9 @@ void print_table(DeviceKind device) {
       {"H256", {.rotation = Rotation{256}}, false},
       {"nvfp4, measured scale", {.format = Format{FormatKind::nvfp4}}, false},
       {"add, rms_norm, H32, mxfp4", {{}, Norm{}, Rotation{32}, Format{FormatKind::mxfp4}}, true},
-      {"rms_norm backward", {.norm = Norm{}}, false, DType::bfloat16, true},
-      {"add, layer_norm backward (float16)", {.norm = Norm{NormKind::layer}}, true, DType::float16, true},
-      {"gelu backward", {.gate = Activation::gelu}, false, DType::bfloat16, true},
+      {"rms_norm backward", {.norm = Norm{}}, false, DType::bfloat16, Task::backward},
+      {"add, layer_norm backward (float16)", {.norm = Norm{NormKind::layer}}, true, DType::float16, Task::backward},
+      {"gelu backward", {.gate = Activation::gelu}, false, DType::bfloat16, Task::backward},
   };
   const std::int64_t scale = device == DeviceKind::cuda ? 4 : 1;
   const Dims shapes[] = {{5, 3584}, {15000 * scale, 768}, {3000 * scale, 3584}, {750 * scale, 14336}};

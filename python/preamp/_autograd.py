@@ -80,7 +80,7 @@ class PreampCall(torch.autograd.Function):
 
 
 # These skip two wrappers that only serve functorch's transforms, and each cost a third of a launch.
-PreampCall._backward_cls.apply = PreampCall.backward
+PreampCall._backward_cls.apply = PreampCall.backward  # type: ignore[attr-defined]
 record: Any = super(torch.autograd.Function, PreampCall).apply
 
 

@@ -57,10 +57,7 @@ class DefaultArithmetic {
 /// Row buffers for each of a call's threads. The calling thread keeps them, so that only its largest call allocates.
 class Scratch {
  public:
-  Scratch(const RowPass& pass, int threads)
-      : pass_(pass),
-        row_lines_(kScratchBuffers * scratch_pitch(pass.stages.width) / 16),
-        lines_each_(row_lines_ + band_bytes(pass) / 64) {
+  Scratch(const RowPass& pass, int threads) : pass_(pass) {
     if (kept_.count >= lines_each_ * threads) return;
     kept_ = {};
     kept_ = {std::make_unique_for_overwrite<Line[]>(lines_each_ * threads), lines_each_ * threads};
@@ -96,8 +93,8 @@ class Scratch {
   }
 
   const RowPass& pass_;
-  i64 row_lines_;
-  i64 lines_each_;
+  i64 row_lines_ = kScratchBuffers * scratch_pitch(pass_.stages.width) / 16;
+  i64 lines_each_ = row_lines_ + band_bytes(pass_) / 64;
   Kept& kept_ = kept_by_this_thread();
 };
 

@@ -123,7 +123,7 @@ class Backward : Worker {
 
   template <NormKind kNorm>
   void through_norm(i64 index) const {
-    const float inverse = load<float>(start_of(kInverseRms, index));
+    const auto inverse = load<float>(start_of(kInverseRms, index));
     Statistics statistics{kNorm == NormKind::layer ? load<float>(start_of(kMean, index)) : 0.F, inverse};
     if (direct_) {
       return with_floating(stages_.combined, [&]<DType kType> {

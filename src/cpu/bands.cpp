@@ -45,11 +45,34 @@ void transpose(u8* const* to, u8* const* from, std::index_sequence<kIndex...> /*
   (std::memcpy(to[kIndex], &lines[kIndex], kSquareBytes), ...);
 }
 
+/// Copies up to a square's side of columns, each of which has `rows` adjacent items.
+template <class Item, bool kInward>
+void copy_columns(u8* const* starts, int columns, u8* dense, i64 pitch, i64 rows) {
+  constexpr int kSide = kSquareBytes / sizeof(Item);
+  constexpr i64 kItem = sizeof(Item);
+  i64 row = 0;
+  for (; columns == kSide && row + kSide <= rows; row += kSide) {
+    u8* across[kSide];
+    u8* along[kSide];
+    for (int i = 0; i < kSide; ++i) {
+      across[i] = starts[i] + row * kItem;
+      along[i] = dense + (row + i) * pitch;
+    }
+    transpose<Item>(kInward ? along : across, kInward ? across : along, std::make_index_sequence<kSide>{});
+  }
+  for (; row < rows; ++row) {
+    for (int i = 0; i < columns; ++i) {
+      u8* const across = starts[i] + row * kItem;
+      u8* const along = dense + row * pitch + i * kItem;
+      std::memcpy(kInward ? along : across, kInward ? across : along, kItem);
+    }
+  }
+}
+
 /// `column(c)` is the address of the band's first row in that column.
 template <class Item, class Column>
 void copy_band(Column column, u8* dense, i64 pitch, i64 rows, int width, bool inward) {
   constexpr int kSide = kSquareBytes / sizeof(Item);
-  constexpr i64 kItem = sizeof(Item);
   constexpr int kColumnsAhead = 32;
   for (int first = 0; first < width; first += kSide) {
     const int columns = std::min(kSide, width - first);
@@ -58,23 +81,8 @@ void copy_band(Column column, u8* dense, i64 pitch, i64 rows, int width, bool in
       starts[i] = column(first + i);
       __builtin_prefetch(column(first + i + kColumnsAhead), 0, 2);
     }
-    i64 row = 0;
-    for (; columns == kSide && row + kSide <= rows; row += kSide) {
-      u8* across[kSide];
-      u8* along[kSide];
-      for (int i = 0; i < kSide; ++i) {
-        across[i] = starts[i] + row * kItem;
-        along[i] = dense + (row + i) * pitch + first * kItem;
-      }
-      transpose<Item>(inward ? along : across, inward ? across : along, std::make_index_sequence<kSide>{});
-    }
-    for (; row < rows; ++row) {
-      for (int i = 0; i < columns; ++i) {
-        u8* const across = starts[i] + row * kItem;
-        u8* const along = dense + row * pitch + (first + i) * kItem;
-        std::memcpy(inward ? along : across, inward ? across : along, kItem);
-      }
-    }
+    (inward ? copy_columns<Item, true> : copy_columns<Item, false>)(starts, columns, dense + first * sizeof(Item),
+                                                                    pitch, rows);
   }
 }
 

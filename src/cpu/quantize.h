@@ -53,7 +53,7 @@ class RowScales {
   /// Writes the scales from block `first` on, and zeros for any padding blocks among them.
   PREAMP_INLINE void write(int first, Ints codes) const {
     const Ints block = first + lane_indices();
-    const int count = at_most(padded_blocks(layout_, blocks_) - first, kLanes);
+    const int count = at_least(at_most(padded_blocks(layout_, blocks_) - first, kLanes), 0);
     u8 bytes[sizeof(Ints)] = {};
     item_ == 1 ? store_codes<8>(bytes, block < blocks_ ? codes : Ints{}) : store(bytes, codes);
     // Four bytes are adjacent in every layout, but a linear row of one-byte scales may end sooner.

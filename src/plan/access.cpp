@@ -36,7 +36,9 @@ Access choose_access(const RowPass& pass, int slot) {
   const i64 row_stride = arguments.operand[slot].row_stride;
   const int row_axes = axes_needed(row_stride, arguments.outer, stages.outer_row_axes, slot);
   const bool folded = is_folded(stages, arguments, slot);
-  if (arguments.column_stride[slot] != item) return {folded ? Pattern::folded : Pattern::strided, item, row_axes};
+  // An empty row has no memory for a wide access to reach into.
+  if (arguments.column_stride[slot] != item || stages.width == 0)
+    return {folded ? Pattern::folded : Pattern::strided, item, row_axes};
   u64 starts = outer_starts(pass, slot, row_axes) | row_stride | chunk_bytes(stages.type[slot]);
   if (folded) starts |= arguments.outer[stages.outer_row_axes].inner_size * item;
   return {folded ? Pattern::folded : Pattern::dense, common_power(starts), row_axes};

@@ -78,6 +78,16 @@ bool interleaved(const TensorView& a, const TensorView& b) {
   return false;
 }
 
+/// For views whose extents meet. Returns whether the output reuses the other.
+bool check_neighbours(const NamedView& output, const NamedView& other) {
+  const bool reusable = output.role == Role::reusing_output && other.role == Role::reusable_input;
+  if (reusable && same_view(*output.view, *other.view)) return true;
+  if (!interleaved(*output.view, *other.view)) {
+    fail(output.name, " must not overlap ", other.name, reusable ? " unless it is the same view" : "");
+  }
+  return false;
+}
+
 }  // namespace
 
 bool check_placement(std::span<const NamedView> views, Device device) {
@@ -105,13 +115,7 @@ bool check_placement(std::span<const NamedView> views, Device device) {
       if (&other == &output || other.extent.end <= output.extent.begin || output.extent.end <= other.extent.begin) {
         continue;
       }
-      const bool reusable = output.named->role == Role::reusing_output && other.named->role == Role::reusable_input;
-      if (reusable && same_view(written, *other.named->view)) {
-        in_place = true;
-      } else if (!interleaved(written, *other.named->view)) {
-        fail(output.named->name, " must not overlap ", other.named->name,
-             reusable ? " unless it is the same view" : "");
-      }
+      in_place = check_neighbours(*output.named, *other.named) || in_place;
     }
   }
   return in_place;
