@@ -71,8 +71,15 @@ struct RowConfig {
 };
 
 /// The bytes of RowArguments that a kernel reads. The rest are left behind, as each adds to the time of a launch.
-PREAMP_INLINE constexpr unsigned long argument_bytes(const Stages& stages) {
-  return sizeof(RowArguments) - (kMaxOuterAxes - stages.outer_row_axes - stages.outer_column_axes) * sizeof(OuterAxis);
+PREAMP_INLINE constexpr unsigned long argument_bytes(const RowConfig& config) {
+  const int outer_axes = config.stages.outer_row_axes + config.stages.outer_column_axes;
+  bool direct = config.kind == KernelKind::rows && outer_axes == 0;
+  for (int slot = 0; slot < kSlots; ++slot) {
+    direct = direct &&
+             (is_statistic(slot) || (config.access[slot].pattern == Pattern::dense && config.access[slot].staged == 0));
+  }
+  return sizeof(RowArguments) - (kMaxOuterAxes - outer_axes) * sizeof(OuterAxis) -
+         (direct ? sizeof(RowArguments::end) + sizeof(RowArguments::column_stride) : 0);
 }
 
 /// Whether blocks may follow those of the rows, to zero padding rows of scales and record a tensor-wide scale.

@@ -12,7 +12,7 @@ constexpr int kThreads = kConfig.geometry.threads;
 constexpr int kBlocks = kConfig.geometry.resident;
 
 struct UsedArguments {
-  alignas(preamp::RowArguments) preamp::u8 bytes[argument_bytes(kConfig.stages)];
+  alignas(preamp::RowArguments) preamp::u8 bytes[argument_bytes(kConfig)];
 };
 
 template <preamp::RowConfig kOwn>

@@ -129,6 +129,7 @@ struct RowArguments {
   float alpha;  // the gradients of weight and bias are alpha * new + beta * old
   float beta;
   u8 sign_bits[kSignPeriod / 8];  // repeated for each block
+  const u8* end[kSlots];          // of the memory of each streamed operand
   i64 column_stride[kSlots];
   OuterAxis outer[kMaxOuterAxes];  // those of the rows, innermost first, then those of the columns
 };

@@ -20,6 +20,10 @@ class StagedAlong {
     const int wanted = at_most(bytes_left(place), kTileBytes) + behind - own;
     u8* const to = own_tile<kPitch>(shared) + own;
     const u8* const from = first - behind + own;
+    if constexpr (kAlignment < kWidestAccess || kConfig.stages.width % kChunk != 0) {
+      if (rarely(first + kTileBytes + kWidestAccess > arguments.end[kSlot]))
+        return start_last(to, from, kPitch - own, wanted);
+    }
     const auto copy_part = [&](int at) {
       start_copy<kWidestAccess>(to + at, from + at, at_least(at_most(wanted - at, kWidestAccess), 0));
     };
@@ -100,6 +104,25 @@ class StagedAlong {
   }
   PREAMP_INLINE static u32 chunk_offset(const Place<kConfig>& place, int k) {
     return (place.column_in_tile() + k * kConfig.geometry.step()) / kChunk * kBytes;
+  }
+
+  /// An asynchronous copy touches its whole piece, so the piece in which the operand's memory ends is read item by
+  /// item.
+  PREAMP_INLINE static void start_last(u8* to, const u8* from, int room, int wanted) {
+    constexpr int kItem = item_bytes(kType);
+    PREAMP_ROLLED
+    for (int at = 0; at < room; at += kSweep) {
+      if (wanted - at >= kWidestAccess) {
+        start_copy<kWidestAccess>(to + at, from + at);
+        continue;
+      }
+      u32 words[kWidestAccess / 4] = {};
+      PREAMP_UNROLL
+      for (int byte = 0; byte < kWidestAccess; byte += kItem) {
+        if (at + byte < wanted) read_piece<kItem>(words, byte, from + at + byte);
+      }
+      write_piece<kWidestAccess>(to + at, words, 0);
+    }
   }
 
   /// Calls `take(j, w, word)` for kCount runs of kWords words, which start `shift` bytes past `aligned + j * apart`.

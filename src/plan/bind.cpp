@@ -4,6 +4,8 @@
 #include <cstdlib>
 #include <tuple>
 
+#include "src/plan/overlap.h"
+
 namespace preamp::plan {
 namespace {
 
@@ -78,6 +80,7 @@ void bind_operands(Call& call) {
   for (int slot = 0; slot < kSlots; ++slot) {
     if (call.view[slot] == nullptr) continue;
     arguments.operand[slot].data = static_cast<u8*>(call.view[slot]->data);
+    if (stages.streams(slot)) arguments.end[slot] = static_cast<const u8*>(end_of(*call.view[slot]));
     if (stages.width <= elements_per_item(stages.type[slot]))
       arguments.column_stride[slot] = item_bytes(stages.type[slot]);
   }

@@ -90,6 +90,10 @@ bool check_neighbours(const NamedView& output, const NamedView& other) {
 
 }  // namespace
 
+const void* end_of(const TensorView& view) {
+  return static_cast<const char*>(view.data) + (extent_of(view).end - reinterpret_cast<std::intptr_t>(view.data));
+}
+
 bool check_placement(std::span<const NamedView> views, Device device) {
   struct Placed {
     const NamedView* named;
