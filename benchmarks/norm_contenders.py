@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._functorch import config
 from torch.nn import functional
 
 import preamp
@@ -81,7 +82,7 @@ def with_eager(case: NormCase, inputs: NormInputs) -> Call:
 
 def with_compile(case: NormCase, inputs: NormInputs) -> Call:
     # Otherwise a compiled backward pass overwrites what was saved, and cannot run twice.
-    torch._functorch.config.donated_buffer = False
+    config.donated_buffer = False
     return _through_autograd(case, inputs, functools.partial(compile_alone(_in_pytorch, case), case))
 
 

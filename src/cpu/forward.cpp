@@ -50,9 +50,8 @@ class Forward : Worker {
 
   void normalize(i64 index, const Emitter& emit) const {
     const Measured measured(stages_, pass_.arguments.eps, row_);
-    const Statistics statistics = statistics_of(measured.moments, measured.inverse_rms, measured.factor);
-    if (has(kMean)) store(Strip(pass_, kMean, index).start, statistics.mean);
-    if (has(kInverseRms)) store(Strip(pass_, kInverseRms, index).start, statistics.inverse_rms);
+    if (has(kMean)) store(Strip(pass_, kMean, index).start, measured.statistics().mean);
+    if (has(kInverseRms)) store(Strip(pass_, kInverseRms, index).start, measured.statistics().inverse_rms);
     const RowBuffer row = row_;
     const RowBuffer weight = weight_;
     const RowBuffer bias = bias_;
@@ -62,7 +61,7 @@ class Forward : Worker {
       emit([=, gain = read_gain(second_, kAdaScale, index, true), shift = read_offset(third_, kAdaShift, index)](
                i64 column) { return (row(column) * weight(column) + bias(column)) * gain(column) + shift(column); });
     } else if (stages_.norm == NormKind::rms && !has(kBias)) {
-      emit([=](i64 column) { return row(column) * measured.inverse_rms * weight(column); });
+      emit([=, inverse = measured.inverse_rms](i64 column) { return row(column) * inverse * weight(column); });
     } else {
       emit([=](i64 column) { return measured.normalized(row(column)) * weight(column) + bias(column); });
     }

@@ -46,7 +46,7 @@ float mean_of(const RowBuffer& row, Term term) {
   return means_of(row, [=](i64 column, Floats& sum, Floats& /*unused*/) { sum += term(column); }).first;
 }
 
-inline Moments measure(const Stages& stages, const RowBuffer row) {
+inline Moments measure(const Stages& stages, const RowBuffer& row) {
   if (stages.norm == NormKind::rms) return {0, 0, mean_of(row, [=](i64 column) { return row(column) * row(column); })};
   const float mean = mean_of(row, row);
   row.fill_padding(mean);
@@ -63,7 +63,7 @@ struct Measured {
   float factor = 1.F;
   float inverse_rms;
 
-  Measured(const Stages& stages, float eps, const RowBuffer row) : moments(measure(stages, row)) {
+  Measured(const Stages& stages, float eps, const RowBuffer& row) : moments(measure(stages, row)) {
     if (needs_rescue(moments, eps)) {
       factor = rescue_factor(moments, eps);
       row.assign([row, by = factor](i64 column) { return row(column) * by; });
@@ -71,6 +71,8 @@ struct Measured {
     }
     inverse_rms = 1.F / __builtin_sqrtf(regularized_variance(moments, eps * factor * factor));
   }
+
+  [[nodiscard]] Statistics statistics() const { return statistics_of(moments, inverse_rms, factor); }
 
   [[nodiscard]] PREAMP_INLINE Floats normalized(Floats values) const {
     return (values - moments.mean - moments.correction) * inverse_rms;

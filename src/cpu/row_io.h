@@ -1,8 +1,6 @@
 // Reads and writes one row of an operand, a vector at a time.
 #pragma once
 
-#include <initializer_list>
-
 #include "kernels/row_pass.h"
 #include "src/cpu/simd.h"
 
@@ -38,7 +36,7 @@ struct Strip {
   Slot slot;
   const RowPass* folded;  // if the stride holds only within runs of items
 
-  Strip(const RowPass& pass, Slot slot, i64 row)
+  PREAMP_INLINE Strip(const RowPass& pass, Slot slot, i64 row)
       : start(row_start(pass.arguments, pass.stages.outer_row_axes, slot, row)),
         stride(pass.arguments.column_stride[slot]),
         width(pass.stages.width),
@@ -56,37 +54,44 @@ struct Strip {
   }
 };
 
+/// The next row of an input. A wide one would leave the cache before its turn, so this one stands in for it.
+struct Upcoming {
+  const u8* start;
+  i64 stride;
+
+  PREAMP_INLINE Upcoming(const RowPass& pass, Slot slot, i64 row)
+      : start(row_start(pass.arguments, pass.stages.outer_row_axes, slot, pass.stages.width <= 65536 ? row + 1 : row)),
+        stride(pass.arguments.column_stride[slot]) {}
+
+  PREAMP_INLINE static Slot first_input(const Stages& stages) {
+    if (stages.task == Task::backward) return gradient_of(kResult);
+    return stages.task == Task::dequantize ? kCodes : kInput;
+  }
+  PREAMP_INLINE static Slot second_input(const Stages& stages) {
+    if (stages.task == Task::backward) return stages.saved();
+    return stages.has(kSecond) ? kSecond : first_input(stages);
+  }
+};
+
 /// A row to write. Writing is the longest step and reads no memory, so it prefetches the next row's inputs.
 struct Destination : Strip {
-  Strip next_input;
-  Strip next_second;
+  Upcoming first;
+  Upcoming second;
 
-  Destination(const RowPass& pass, Slot slot, i64 row)
+  PREAMP_INLINE Destination(const RowPass& pass, Slot slot, i64 row)
       : Strip(pass, slot, row),
-        next_input(pass, first_present(pass, {gradient_of(kResult), kInput, kCodes}), next_row(pass, row)),
-        next_second(pass, first_present(pass, {kSecond, kSum, kInput, next_input.slot}), next_row(pass, row)) {}
-
-  /// A wide row would leave the cache before its turn.
-  static i64 next_row(const RowPass& pass, i64 row) { return pass.stages.width <= 65536 ? row + 1 : row; }
-
-  static Slot first_present(const RowPass& pass, std::initializer_list<Slot> slots) {
-    for (const Slot slot : slots) {
-      if (pass.stages.has(slot)) return slot;
-    }
-    return kInput;
-  }
+        first(pass, Upcoming::first_input(pass.stages), row),
+        second(pass, Upcoming::second_input(pass.stages), row) {}
 
   PREAMP_INLINE void prefetch(i64 column) const {
-    for (const Strip* next : {&next_input, &next_second}) {
-      __builtin_prefetch(next->start + column * next->stride, 0, 2);
-      if (next->stride == sizeof(float)) __builtin_prefetch(next->start + (column + 16) * next->stride, 0, 2);
-    }
+    __builtin_prefetch(first.start + column * first.stride, 0, 2);
+    __builtin_prefetch(second.start + column * second.stride, 0, 2);
   }
 };
 
 /// Calls `direct(column, memory)` on a whole vector of adjacent items: if need be a copy, padded with zeros.
 template <DType kType, class Direct>
-PREAMP_INLINE void move_vector(const Strip& strip, i64 column, bool reads, bool writes, Direct direct) {
+PREAMP_INLINE void move_vector(const Strip strip, i64 column, bool reads, bool writes, Direct direct) {
   constexpr int kItem = item_bytes(kType);
   u8 copy[sizeof(Floats)] = {};
   const i64 item = column / elements_per_item(kType);
@@ -110,6 +115,7 @@ PREAMP_INLINE void for_each_vector(const Row strip, Direct direct) {
   const int adjacent = strip.stride == kItem && strip.folded == nullptr ? strip.width & -kGroup : 0;
   for (i64 column = 0; column < adjacent; column += kGroup) {
     if constexpr (kWrites) strip.prefetch(column);
+    if constexpr (kWrites && kItem == sizeof(float)) strip.prefetch(column + kGroup / 2);
     PREAMP_UNROLL
     for (i64 at = 0; at < kGroup; at += kLanes) direct(column + at, strip.start + (column + at) / kPerItem * kItem);
   }
