@@ -1,4 +1,4 @@
-"""The public calls. Each is one pass over memory, or two if it measures a tensor-wide scale.
+"""The public calls. Each is one pass over memory; measuring a tensor-wide scale takes another.
 
 A call returns a tensor, or a `Quantized` if it quantizes; with `residual`, the pair of that and the sum. They share:
 
