@@ -4,7 +4,7 @@ import statistics
 from pathlib import Path
 
 from benchmarks.norm_cases import SMALL_SHAPE, TUNED_WIDTHS
-from benchmarks.report import Record, cell, conditions, failures, table
+from benchmarks.report import Record, best_peer, cell, conditions, failures, table
 
 
 def goal(case: Record, results: Record) -> float:
@@ -41,11 +41,7 @@ def write(results: Record, folder: Path) -> str:
         for case in cases
     }
     variants, chains = (list(dict.fromkeys(keys)) for keys in zip(*cells, strict=True))
-    ratios = [
-        min(us for name, us in case["us"].items() if name != "preamp") / case["us"]["preamp"]
-        for case in cases
-        if len(case["us"]) > 1
-    ]
+    ratios = [best_peer(case)[0] / case["us"]["preamp"] for case in cases if len(case["us"]) > 1]
     sections = [
         f"# Norms on {results['hardware']}",
         conditions(results)

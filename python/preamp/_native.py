@@ -50,7 +50,7 @@ class Outputs(NamedTuple):
 
 
 INPUT_NAMES = ("x", "residual", "weight", "bias", "gate", "residual_gate", "ada_scale", "ada_shift")
-GLU_INPUT_NAMES = ("gate", "up", *INPUT_NAMES[2:])
+GLU_INPUT_NAMES = ("gate", "up")
 
 # Returns four functions. `inputs` are the first few of those names, and `saved` is (residual_out, mean, inverse_rms).
 #   describe(scale, *inputs) gives the Outputs

@@ -44,11 +44,8 @@ class Backward : Worker {
   void read_combined(i64 index) const {
     const RowBuffer row = read(row_, stages_.saved(), index);
     if (stages_.gate == Activation::none) return;
-    const RowBuffer value = read(third_, kSecond, index);
-    with_activation(stages_.gate, [&]<Activation kGate> {
-      row.assign([=](i64 column) { return activate<Math, kGate>(row(column)) * value(column); });
-    });
-    row.assign_as(stages_.combined, row);
+    apply_gate(stages_.gate, row, read(third_, kSecond, index),
+               [&](auto produce) { row.assign_as(stages_.combined, produce); });
   }
 
   /// `row_` has been normalized.

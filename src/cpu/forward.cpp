@@ -67,12 +67,6 @@ class Forward : Worker {
     }
   }
 
-  static void apply_gate(Activation activation, const RowBuffer gate, const RowBuffer value, const Emitter& emit) {
-    with_activation(activation, [&]<Activation kGate> {
-      emit([=](i64 column) { return activate<Math, kGate>(gate(column)) * value(column); });
-    });
-  }
-
   /// Every stage before the quantizer. Returns false if the last of them wrote the only output itself.
   [[nodiscard]] bool transform(i64 index) const {
     const bool gates = stages_.gate != Activation::none;

@@ -49,6 +49,14 @@ class Worker {
     values.assign([=](i64 column) { return values(column) * by(column); });
   }
 
+  /// Passes the gated row to `emit`, as a function of the column.
+  template <class Emit>
+  static void apply_gate(Activation activation, const RowBuffer gate, const RowBuffer value, const Emit& emit) {
+    with_activation(activation, [&]<Activation kGate> {
+      emit([=](i64 column) { return activate<Math, kGate>(gate(column)) * value(column); });
+    });
+  }
+
   const RowPass& pass_;
   const Stages& stages_;
   const RowRange& range_;

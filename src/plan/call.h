@@ -22,10 +22,6 @@ struct Call {
     view[slot] = operand ? &operand : nullptr;
     pass.stages.type[slot] = operand.dtype;
   }
-  void drop(Slot slot) {
-    view[slot] = nullptr;
-    pass.stages.type[slot] = DType::none;
-  }
 };
 
 /// These check the inputs, and for a backward pass the shapes of the gradients.

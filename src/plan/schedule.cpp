@@ -93,7 +93,7 @@ struct TwoPasses {
     last_axis.put(backward ? kResult : kInput, between);
     if (call.view[joint] != nullptr) last_axis.put(backward ? kInput : kResult, *call.view[joint]);
     if (call.view[kCodes] != nullptr) last_axis.put(kCodes, *call.view[kCodes]);
-    norm.drop(kCodes);
+    norm.put(kCodes, {});
     norm.put(joint, between);
   }
   TwoPasses(const TwoPasses&) = delete;
