@@ -30,7 +30,7 @@ add_custom_command(
   DEPENDS ${device_sources} cmake/embed_sources.cmake
   VERBATIM)
 
-file(GLOB host_sources CONFIGURE_DEPENDS src/*.cpp src/plan/*.cpp src/cuda/*.cpp src/cpu/backend.cpp src/cpu/bands.cpp
+file(GLOB host_sources CONFIGURE_DEPENDS src/*.cpp src/plan/*.cpp src/rotation/*.cpp src/cuda/*.cpp src/cpu/backend.cpp src/cpu/bands.cpp
      src/cpu/reference.cpp)
 add_library(preamp STATIC ${host_sources} embedded_sources.cpp)
 add_library(preamp::preamp ALIAS preamp)

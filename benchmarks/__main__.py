@@ -1,4 +1,4 @@
-"""Times chains and norms on the GPU if there is one, else the CPU, and writes JSON, tables and a chart."""
+"""Times preamp and its peers on the GPU if there is one, else the CPU, and writes JSON, tables and a chart."""
 
 import argparse
 import importlib.metadata
@@ -7,18 +7,22 @@ import json
 import os
 import platform
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from benchmarks import first_call, norm_report, report, timing
+from benchmarks import first_call, list_report, norm_report, report, timing
 from benchmarks.cases import CHAINS, CPU_ONLY_CHAINS, cases
 from benchmarks.contenders import CONTENDERS, installed
-from benchmarks.measure import AnyCase, measure, roof_rate
+from benchmarks.measure import AnyCase, gemm_rate, measure, roof_rate
 from benchmarks.norm_cases import norm_cases
+from benchmarks.rotations import RotationCase, rotation_cases
 
 DISTRIBUTIONS = {"flashinfer": "flashinfer-python", "cudnn": "nvidia-cudnn-frontend", "quack": "quack-kernels"}
+LISTED_SUITES = {"rotations": rotation_cases}
+SUITES = ["chains", "norms", *LISTED_SUITES]
 MODEL_WIDTHS = [2880, 4096, 5120, 7168, 8192]
 # (rows, width). Tuning torch.compile takes seconds a case, so some row counts have one width only.
 DEFAULT_SHAPES = {
@@ -30,7 +34,7 @@ DEFAULT_SHAPES = {
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="benchmark", description=__doc__)
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda" if torch.cuda.is_available() else "cpu")
-    parser.add_argument("--suites", nargs="+", choices=["chains", "norms"], default=["chains", "norms"])
+    parser.add_argument("--suites", nargs="+", choices=SUITES, default=SUITES)
     parser.add_argument("--rows", type=int, nargs="+")
     parser.add_argument("--widths", type=int, nargs="+")
     parser.add_argument("--chains", default="", help="a regular expression that names must contain")
@@ -57,7 +61,13 @@ def choose_cases(arguments: argparse.Namespace, suite: str) -> list[AnyCase]:
     if arguments.rows or arguments.widths:
         shapes = list(itertools.product(arguments.rows or [32, 16384], arguments.widths or MODEL_WIDTHS))
     chains = CHAINS if device == "cuda" else CHAINS + CPU_ONLY_CHAINS
-    every = norm_cases(device, shapes) if suite == "norms" else cases(chains, shapes or DEFAULT_SHAPES[device], device)
+    every: Sequence[AnyCase]
+    if suite in LISTED_SUITES:
+        every = LISTED_SUITES[suite](device)
+    else:
+        every = (
+            norm_cases(device, shapes) if suite == "norms" else cases(chains, shapes or DEFAULT_SHAPES[device], device)
+        )
     return [case for case in every if re.search(arguments.chains, case.name)]
 
 
@@ -66,18 +76,25 @@ def run_suite(arguments: argparse.Namespace, suite: str, chosen: list[AnyCase]) 
     names = installed(device) if arguments.peers is None else ["preamp", *arguments.peers]
     results = describe(device, names) | {"roof_bytes_per_us": roof_rate(device)}
     if device == "cuda":
+        results["flops_per_us"] = gemm_rate()
         timing.release_graphs()
         if suite == "chains":
             results["first_call_ms"] = first_call.measure()
     order = [(case.name, case.variant) for case in chosen]
     records = measure(chosen, names, device, arguments.processes)
     results["cases"] = sorted(records, key=lambda case: order.index((case["chain"], case["variant"])))
+    for case, record in zip(chosen, results["cases"], strict=True):
+        if isinstance(case, RotationCase):
+            roof = case.bytes_moved / results["roof_bytes_per_us"]
+            record["goal_us"] = case.goal(roof, record["elementwise_us"], results.get("flops_per_us", 0))
 
     arguments.output.mkdir(parents=True, exist_ok=True)
     rounded = json.loads(json.dumps(results), parse_float=lambda text: round(float(text), 2))
-    name, writer = (f"{device}-norms", norm_report.write) if suite == "norms" else (device, report.write)
-    (arguments.output / f"{name}.json").write_text(json.dumps(rounded) + "\n")
-    return writer(rounded, arguments.output)
+    path = arguments.output / (device if suite == "chains" else f"{device}-{suite}")
+    path.with_suffix(".json").write_text(json.dumps(rounded) + "\n")
+    if suite in LISTED_SUITES:
+        return list_report.write(rounded, path.with_suffix(".md"), suite.capitalize())
+    return (norm_report.write if suite == "norms" else report.write)(rounded, arguments.output)
 
 
 def main() -> None:

@@ -1,5 +1,7 @@
 """Each chain in plain PyTorch, to run eagerly or compiled. Results have preamp's layouts."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -52,7 +54,7 @@ def _quantize(y: Tensor, format: str, scale: Tensor) -> tuple[Tensor, Tensor]:
     return codes.flatten(1), _swizzle(exponent[..., 0].to(torch.uint8))
 
 
-def evaluate(chain: Chain, inputs: Inputs, matrix: Tensor) -> tuple[Tensor, ...]:
+def evaluate(chain: Chain, inputs: Inputs, rotation: Tensor | Callable[[Tensor], Tensor]) -> tuple[Tensor, ...]:
     """Returns the result or the codes and scales, then the sum if there is one."""
     y = total = inputs.x + inputs.residual if chain.residual else inputs.x
     if chain.head == "rms_norm":
@@ -62,7 +64,9 @@ def evaluate(chain: Chain, inputs: Inputs, matrix: Tensor) -> tuple[Tensor, ...]
     elif chain.head == "silu":
         gate, up = y.chunk(2, 1)
         y = functional.silu(gate) * up
-    if chain.rotate:
-        y = (y.view(-1, chain.rotate).to(matrix.dtype) @ matrix).to(y.dtype).view(y.shape)
+    if not isinstance(rotation, Tensor):
+        y = rotation(y)
+    elif chain.rotate:
+        y = (y.view(-1, chain.rotate).to(rotation.dtype) @ rotation).to(y.dtype).view(y.shape)
     result = _quantize(y, chain.format, inputs.scale) if chain.format else (y,)
     return (*result, total) if chain.residual else result

@@ -18,6 +18,7 @@ from benchmarks.cases import INPUT_SETS, Case
 from benchmarks.contenders import CONTENDERS, Call
 from benchmarks.norm_cases import NormCase
 from benchmarks.norm_contenders import NORM_CONTENDERS
+from benchmarks.rotations import RotationCase
 
 Record = dict[str, Any]
 AnyCase = Case | NormCase
@@ -32,7 +33,16 @@ def roof_rate(device: str) -> float:
     return moved / (timing.replayed(calls, moved) if device == "cuda" else timing.on_host(calls, INPUT_SETS))
 
 
+def gemm_rate() -> float:
+    """Floating-point operations a microsecond in a large bfloat16 product on the GPU."""
+    size = 8192
+    sets = torch.randn(INPUT_SETS, size, size, dtype=torch.bfloat16, device="cuda")
+    return 2 * size**3 / timing.replayed([functools.partial(torch.mm, x, x.T) for x in sets], sets.nbytes)
+
+
 def _call(name: str, case: AnyCase, inputs: Any) -> Call | None:
+    if isinstance(case, RotationCase):
+        return case.call(name, inputs)
     return CONTENDERS[name](case, inputs) if isinstance(case, Case) else NORM_CONTENDERS[name](case, inputs)
 
 

@@ -63,8 +63,9 @@ Recipe read_recipe(const Options& options) {
   if (options.count("norm") != 0) recipe.norm = read_norm(options);
   if (options.count("block") != 0) {
     const auto signs = options.at("signs").cast<ffi::Array<int>>();
-    recipe.rotation = {option<std::int64_t>(options, "block"), std::vector<int>(signs.begin(), signs.end()),
-                       option<double>(options, "gain"), options.at("inverse").cast<bool>()};
+    recipe.rotation = {option<std::int64_t>(options, "block"),  std::vector<int>(signs.begin(), signs.end()),
+                       option<double>(options, "gain"),         options.at("inverse").cast<bool>(),
+                       named_option<Family>(options, "family"), option<std::int64_t>(options, "factor")};
   }
   if (options.count("format") != 0) recipe.format = read_format(options);
   return recipe;
@@ -103,15 +104,18 @@ ffi::Array<ffi::Function> make_plan(const Options& options) {
                      Launch{.dependent_launch = named_option<DependentLaunch>(options, "dependent_launch"),
                             .sm_margin = option<int>(options, "sm_margin").value_or(0)});
   });
-  const auto outputs = [plan = plan](Arguments arguments) {
+  const bool own_matrix = option<bool>(options, "own_matrix").value_or(false);
+  const auto outputs = [plan = plan, own_matrix](Arguments arguments) {
     Operands operands;
+    if (own_matrix) arguments.read(operands.rotation_matrix, "rotation");
     arguments.read_scale(operands);
     arguments.read_inputs(operands, plan.recipe(), arguments.remaining());
     return describe(plan.outputs(operands));
   };
-  const auto run = [plan = plan, settings = settings](Arguments arguments) {
+  const auto run = [plan = plan, settings = settings, own_matrix](Arguments arguments) {
     Operands operands;
     Launch launch = settings;
+    if (own_matrix) arguments.read(operands.rotation_matrix, "rotation");
     arguments.read_scale(operands);
     arguments.read(operands.out, "out");
     arguments.read_saved(operands);

@@ -39,8 +39,8 @@ class Backward {
   PREAMP_INLINE static Row prepare(const RowArguments& arguments, const Place<kConfig>& place, const Fetched& fetched) {
     Row row{fetched};
     if (!place.real) row.statistics = {};
-    row.incoming = zero_unless(place.real, get<gradient_of(kResult)>(row.values));
-    rotate(arguments, place, row.incoming);
+    row.incoming = rotate<kStages.type[gradient_of(kResult)]>(
+        arguments, place, zero_unless(place.real, get<gradient_of(kResult)>(row.values)));
     if constexpr (kStages.gate == Activation::none) {
       row.combined = get<kStages.saved()>(row.values);
     } else {

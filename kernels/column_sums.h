@@ -33,7 +33,7 @@ PREAMP_INLINE void sum_columns(const RowArguments& arguments, u32 which, i64 gro
       PREAMP_UNROLL
       for (const Quad& term : terms) total = total + term;
     }
-    total = sum_over_block < kAbreast, kAbreast<kWarp ? kWarp : kAbreast, kSumThreads>(total);
+    total = sum_over_block<kAbreast, at_least(kAbreast, kWarp), kSumThreads>(total);
 
     u8* const start = row_start(arguments, kConfig.stages.outer_row_axes, kGradient, group * arguments.group_rows);
     PREAMP_UNROLL

@@ -39,12 +39,12 @@ class Forward {
   PREAMP_INLINE void finish(const RowArguments& arguments, const Place<kConfig>& place, const Row& begun,
                             const Batch<kConfig>& peeked) const {
     store<kSum>(arguments, place, begun.combined);
-    auto row = normalize(arguments, place, begun.combined, affine_, peeked);
+    auto unrotated = normalize(arguments, place, begun.combined, affine_, peeked);
     if (kConfig.geometry.splits_rows != 0 && !place.live) return;
     if constexpr (kConfig.stages.has(kOutputGate)) {
-      row = gate<kConfig.stages.output_gate, kConfig.stages.result>(begun.output_gate, row);
+      unrotated = gate<kConfig.stages.output_gate, kConfig.stages.result>(begun.output_gate, unrotated);
     }
-    rotate(arguments, place, row);
+    const auto row = rotate<kConfig.stages.result>(arguments, place, unrotated);
     store<kResult>(arguments, place, row);
     if constexpr (kConfig.stages.task == Task::measure) {
       // Rows past the end may hold a bias and nothing else.

@@ -106,7 +106,7 @@ struct Place {
   /// These two where a tile is adjacent columns.
   [[nodiscard]] PREAMP_INLINE u32 tile_column() const { return (part * kGeometry.tiles + tile) * kGeometry.span(); }
   [[nodiscard]] PREAMP_INLINE u32 column_in_tile() const {
-    return (kGeometry.quad_major != 0 ? lane / 4 * 16 + lane % 4 : lane) * kChunk;
+    return (kGeometry.quad_major != 0 ? lane / 4 * 4 * kGeometry.chunks + lane % 4 : lane) * kChunk;
   }
 
   [[nodiscard]] PREAMP_INLINE u32 column(u32 k) const { return first_column + k * kGeometry.step(); }

@@ -7,16 +7,18 @@
 
 namespace preamp::device {
 
-/// kLanes adjacent lanes share kBatch blocks, one in each chunk from `first` on. Lane j gets the largest magnitude of
-/// block j % kBatch.
-template <int kLanes, int kBatch, DType kType, int kChunks>
+/// kLanes adjacent lanes share kBatch blocks from `first` on, each in kSpan chunks. Lane j gets the largest magnitude
+/// of block j % kBatch.
+template <int kLanes, int kBatch, int kSpan, DType kType, int kChunks>
 PREAMP_INLINE float amax_of_own_block(const Fragment<kType, kChunks>& row, int first) {
-  u32 by_chunk[kBatch] = {};
+  u32 by_block[kBatch] = {};
   PREAMP_UNROLL
-  for (int j = 0; j < kBatch; ++j) {
-    if (first + j < kChunks) by_chunk[j] = peak_of(row.chunk[first + j]);
+  for (int at = 0; at < kBatch * kSpan; ++at) {
+    if (first * kSpan + at >= kChunks) break;
+    const u32 own = peak_of(row.chunk[first * kSpan + at]);
+    by_block[at / kSpan] = at % kSpan == 0 ? own : larger_magnitude<kType>(by_block[at / kSpan], own);
   }
-  u32 peak = reduce_and_scatter<1>(by_chunk, [](u32 a, u32 b) { return larger_magnitude<kType>(a, b); });
+  u32 peak = reduce_and_scatter<1>(by_block, [](u32 a, u32 b) { return larger_magnitude<kType>(a, b); });
   PREAMP_UNROLL
   for (int mask = kBatch; mask < kLanes; mask *= 2) {
     peak = larger_magnitude<kType>(peak, shuffle_xor(peak, mask));
@@ -31,40 +33,42 @@ PREAMP_INLINE void scale_blocks(float (&multiplier)[kChunks], const RowArguments
                                 const Place<kConfig>& place, const Fragment<kType, kChunks>& row, float global) {
   constexpr Quantizer kQuantizer = kConfig.stages.quantizer;
   constexpr int kLength = block_length(kQuantizer.format);
-  constexpr int kLanes = kLength / kChunk;
-  constexpr int kBatch = kLanes < next_power_of_two(kChunks) ? kLanes : next_power_of_two(kChunks);
+  constexpr int kSpan = ceil_div(kLength, kConfig.geometry.step());
+  constexpr int kLanes = kLength / kSpan / kChunk;
+  constexpr int kBlocks = kChunks / kSpan;
+  constexpr int kBatch = at_most(next_power_of_two(kBlocks), kLanes);
   const RowScales<kConfig> scales(arguments, place.row);
   const u32 member = place.lane % kLanes;
   PREAMP_UNROLL
-  for (int first = 0; first < kChunks; first += kBatch) {
-    const Scale<float> scale = group_scale<Math>(kQuantizer, amax_of_own_block<kLanes, kBatch>(row, first), global);
-    const u32 block = place.column(first + member) / kLength;
-    const int count = kChunks - first < kBatch ? kChunks - first : kBatch;
-    const bool inside = place.holds_everywhere(first + count - 1) || block < RowScales<kConfig>::kBlocks;
+  for (int first = 0; first < kBlocks; first += kBatch) {
+    const float amax = amax_of_own_block<kLanes, kBatch, kSpan>(row, first);
+    const Scale<float> scale = group_scale<Math>(kQuantizer, amax, global);
+    const u32 block = place.column((first + member) * kSpan) / kLength;
+    const int count = at_most(kBlocks - first, kBatch);
+    const bool inside = place.holds_everywhere((first + count - 1) * kSpan) || block < RowScales<kConfig>::kBlocks;
     if (place.live && (count == kLanes || member < count) && inside) scales.write(block, scale.code);
     PREAMP_UNROLL
     for (int j = 0; j < count; ++j) {
-      multiplier[first + j] = kBatch == 1 ? scale.multiplier : broadcast<kLanes>(scale.multiplier, j);
+      const float shared = kBatch == 1 ? scale.multiplier : broadcast<kLanes>(scale.multiplier, j);
+      PREAMP_UNROLL
+      for (int k = 0; k < kSpan; ++k) multiplier[(first + j) * kSpan + k] = shared;
     }
   }
   if (place.leads_row()) scales.zero_padding_blocks();
 }
 
-/// The same where all of a thread's chunks share a scale, with those of its kThreads neighbours.
-template <int kThreads, RowConfig kConfig, DType kType, int kChunks>
-PREAMP_INLINE float scale_fragment(const RowArguments& arguments, const Place<kConfig>& place,
-                                   const Fragment<kType, kChunks>& row) {
-  constexpr Quantizer kQuantizer = kConfig.stages.quantizer;
-  int amax = amax_over_threads<kThreads>(row, place);
-  if constexpr (kConfig.geometry.parts > 1 && scales_rows(kQuantizer.format)) {
+/// The same for a scale that covers the row.
+template <RowConfig kConfig, DType kType, int kChunks>
+PREAMP_INLINE float scale_row(const RowArguments& arguments, const Place<kConfig>& place,
+                              const Fragment<kType, kChunks>& row) {
+  int amax = amax_over_threads<kConfig.geometry.row_threads()>(row, place);
+  if constexpr (kConfig.geometry.parts > 1) {
     const Exchange<exchanges(kConfig.stages) - 1, i64, kConfig> exchange(arguments, place);
     exchange.publish(amax);
     amax = static_cast<int>(exchange.gather(Largest{}, exchange.peek()));
   }
-  const Scale<float> scale = group_scale<Math>(kQuantizer, from_bits(amax), 1.F);
-  const bool leads =
-      scales_rows(kQuantizer.format) ? place.leads_row() : place.live && place.lane % kThreads == 0 && place.holds(0);
-  if (leads) RowScales<kConfig>(arguments, place.row).write(block_of(kQuantizer.format, place.column(0)), scale.code);
+  const Scale<float> scale = group_scale<Math>(kConfig.stages.quantizer, from_bits(amax), 1.F);
+  if (place.leads_row()) RowScales<kConfig>(arguments, place.row).write(0, scale.code);
   return scale.multiplier;
 }
 
@@ -73,16 +77,12 @@ template <RowConfig kConfig, DType kType, int kChunks>
 PREAMP_INLINE void quantize(const RowArguments& arguments, const Place<kConfig>& place,
                             const Fragment<kType, kChunks>& row, float tensor_multiplier) {
   constexpr Quantizer kQuantizer = kConfig.stages.quantizer;
-  constexpr Geometry kGeometry = kConfig.geometry;
   float shared = tensor_multiplier;
-  constexpr bool kQuadIsBlock = kGeometry.quad_major != 0 && block_length(kQuantizer.format) == 4 * kChunks * kChunk;
-  if constexpr (kQuadIsBlock || scales_rows(kQuantizer.format)) {
-    shared = scale_fragment<kQuadIsBlock ? 4 : kGeometry.row_threads()>(arguments, place, row);
-  }
+  if constexpr (scales_rows(kQuantizer.format)) shared = scale_row(arguments, place, row);
   float multiplier[kChunks];
   PREAMP_UNROLL
   for (float& value : multiplier) value = shared;
-  if constexpr (block_length(kQuantizer.format) != 0 && !kQuadIsBlock) {
+  if constexpr (block_length(kQuantizer.format) != 0) {
     scale_blocks(multiplier, arguments, place, row, tensor_multiplier);
   }
 

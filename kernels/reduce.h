@@ -47,7 +47,8 @@ PREAMP_INLINE float fold_chunks(float (&by_chunk)[kChunks]) {
     return fold_halves(by_chunk);
   } else {
     const u32 lane = thread_index() % kWarp;
-    const float share = reduce_and_scatter<8>(by_chunk, [](float a, float b) { return a + b; });
+    const float share = reduce_and_scatter<kWarp / kChunks>(by_chunk, [](float a, float b) { return a + b; });
+    if constexpr (kChunks == 8) return share;
     return broadcast<kWarp>(share, static_cast<int>(lane % 4 + lane / 16 * 4 + lane / 4 % 4 * 8));
   }
 }

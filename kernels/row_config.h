@@ -19,7 +19,7 @@ struct Geometry {
   int resident;          // blocks that must fit on a multiprocessor, which limits their registers; 0 for no limit
   int whole_rows;        // the tiles of a row are in one block; otherwise a block takes whichever come next
   int interleaved;       // a warp holds one tile each of eight rows, and the tiles of a row alternate chunk by chunk
-  int quad_major;        // four lanes hold 128 adjacent elements; otherwise a chunk's neighbours are in the next lanes
+  int quad_major;        // four lanes hold adjacent elements only; otherwise a chunk's neighbours are in the next lanes
   int early_affine;      // weight and bias are fetched along with the input, not after the reductions
   int unpacked_weights;  // and kept as floats
   int persistent;        // each block loops over rows
@@ -28,6 +28,7 @@ struct Geometry {
   int refills_late;      // the next of which sets out after a row is begun, not before
   int lag;               // turns from beginning a row to finishing it
   int rereads;           // a row is read again to finish it, which saves registers
+  int stays_packed;      // a norm unpacks its row for each use, which saves registers
   int prefetches;        // a block asks the L2 cache for a later row
   int splits_rows;       // several blocks measure the same row, and each finishes a portion of it
 
@@ -60,12 +61,21 @@ struct Access {
   int staged;          // it passes through shared memory
 };
 
+/// How tensor cores share out a rotation that goes through shared memory.
+struct Product {
+  int order;         // of their matrix: the small one, times as much of Sylvester's as the block size calls for
+  int row_tiles;     // that a warp takes at once
+  int column_tiles;  // a power of two
+  int matrix_bytes;  // that one load takes from a column of the caller's matrix
+};
+
 enum class KernelKind : int { rows, column_sums, reference };
 
 struct RowConfig {
   KernelKind kind;
   Stages stages;
   Geometry geometry;
+  Product product;
   Access access[kSlots];
   int padding_bytes;  // of scale padding, zeroed by one instruction
 };

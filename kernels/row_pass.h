@@ -2,6 +2,7 @@
 // normalized together, wherever they lie.
 #pragma once
 
+#include "numerics/rotations.h"
 #include "numerics/scales.h"
 
 namespace preamp {
@@ -40,9 +41,8 @@ enum class Task : int {
 
 enum class ScaleSource : int { none, value, tensor, measured };
 
-inline constexpr int kMaxOuterAxes = 7;
-inline constexpr int kSignPeriod = 256;
-inline constexpr int kChunk = 8;  // adjacent elements that a GPU thread handles together
+inline constexpr int kMaxOuterAxes = 9;  // those of a tensor, and those that slice a rotation
+inline constexpr int kChunk = 8;         // adjacent elements that a GPU thread handles together
 
 /// What a pass computes. A kernel is specialised on this and keyed by its bytes, so every member is one int.
 struct Stages {
@@ -59,10 +59,7 @@ struct Stages {
   int zero_centered;
   Activation output_gate;
   DType result;
-  int rotation;   // block size, or 0
-  int unit_gain;  // the rotation is orthonormal
-  int signs_first;
-  int signs_last;
+  Rotator rotation;
   Quantizer quantizer;
   ScaleSource scale_source;
   DType given_scale;
@@ -109,7 +106,7 @@ struct RowArguments {
   int rows_ahead;  // of a prefetch
   int step;        // of an exchange that takes several launches, or kInOneLaunch
   float eps;
-  float gain;  // of a rotation, times its block size
+  float gain;  // of a rotation, times its divisor
   float scale_value;
   i64 rows;
   u8* scales;          // of rows or blocks
@@ -128,11 +125,18 @@ struct RowArguments {
   u8* scratch;  // the records that a GPU's blocks exchange, or the reference back end's rows
   float alpha;  // the gradients of weight and bias are alpha * new + beta * old
   float beta;
-  u8 sign_bits[kSignPeriod / 8];  // repeated for each block
-  const u8* end[kSlots];          // of the memory of each streamed operand
+  const u8* matrix;      // of a rotation: the caller's, or a table
+  i64 matrix_stride[2];  // along the result, then along the sum
+  const u8* signs;       // if their period is too long for the next
+  u8 sign_bits[kInlineSigns / 8];
+  const u8* end[kSlots];  // of the memory of each streamed operand
   i64 column_stride[kSlots];
   OuterAxis outer[kMaxOuterAxes];  // those of the rows, innermost first, then those of the columns
 };
+
+namespace rotation {
+struct Table;
+}
 
 struct RowPass {
   Stages stages;
@@ -140,6 +144,8 @@ struct RowPass {
   bool in_place;   // an output is also an input
   bool reference;  // for the float64 back end
   int sm_margin;
+  const rotation::Table* matrix;  // these two, if present, need a copy on a GPU
+  const rotation::Table* signs;
   struct {
     double eps;
     double gain;
@@ -147,6 +153,12 @@ struct RowPass {
     double beta;
   } exact;  // what the arguments were rounded from
 };
+
+/// The signs of the eight positions from a multiple of eight, within their period.
+PREAMP_INLINE u32 sign_byte(const Stages& stages, const RowArguments& arguments, u32 position) {
+  return sign_period(stages.rotation.signs) <= kInlineSigns ? arguments.sign_bits[position / 8]
+                                                            : arguments.signs[position / 8];
+}
 
 /// Under a given FP8 scale a NaN or Inf becomes a NaN code. Under a computed one, the scale carries it.
 PREAMP_INLINE constexpr bool keeps_nan_codes(const Stages& stages) {

@@ -1,8 +1,8 @@
 // The shared memory of a launch: a ring of stages, each with one turn's inputs, then an outbox for one result at a
-// time.
+// time, then the room of a rotation.
 #pragma once
 
-#include "kernels/row_config.h"
+#include "kernels/product_layout.h"
 
 namespace preamp {
 
@@ -48,7 +48,7 @@ PREAMP_INLINE constexpr int outbox_bytes(const RowConfig& config) {
 }
 
 PREAMP_INLINE constexpr int dynamic_shared_bytes(const RowConfig& config) {
-  return ring_bytes(config) + outbox_bytes(config);
+  return ring_bytes(config) + outbox_bytes(config) + rotation_bytes(config);
 }
 
 }  // namespace preamp

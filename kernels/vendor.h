@@ -153,7 +153,6 @@ PREAMP_INLINE void wait_for_copies() {
 }
 
 /// Each lane names 8 values of 16 bits. Word m of lane l is value l / 4 of lanes 8m + 2(l % 4) and the next.
-/// These two only where kHardwareTransposition.
 template <int kWords>
 PREAMP_INLINE void load_transposed(u32 (&word)[kWords], const void* shared) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
@@ -162,6 +161,7 @@ PREAMP_INLINE void load_transposed(u32 (&word)[kWords], const void* shared) {
                : "memory");
 }
 
+/// Only where kHardwareTransposition.
 template <int kWords>
 PREAMP_INLINE void store_transposed(void* shared, const u32 (&word)[kWords]) {
   asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};"
@@ -187,6 +187,12 @@ PREAMP_INLINE u32 funnel_shift(u32 low, u32 high, u32 bits) {
 /// Stops the compiler from computing a value again wherever it is used.
 PREAMP_INLINE float pinned(float value) {
   asm volatile("mov.b32 %0, %1;" : "=f"(value) : "f"(value));
+  return value;
+}
+
+/// Hides which bits are known, so that adding a constant stays an addition, which an address gets for free.
+PREAMP_INLINE u32 opaque(u32 value) {
+  asm("mov.b32 %0, %1;" : "=r"(value) : "r"(value));
   return value;
 }
 

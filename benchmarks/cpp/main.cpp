@@ -41,7 +41,7 @@ double time_calls(const Chain& chain, const Dims& shape, DeviceKind device) {
                       .up = input(chain.recipe.gate.has_value(), shape),
                       .residual = input(chain.residual, shape),
                       .weight = input(chain.recipe.norm.has_value(), {shape.back()})};
-    Launch launch = support::add_outputs(plan, operands, allocate);
+    Launch launch = support::add_outputs(plan.outputs(operands), operands, allocate);
     set = [=, &plan] { plan.run(operands, launch); };
     if (chain.task != Task::backward) continue;
     support::add_statistics(plan, operands, allocate);
@@ -73,6 +73,11 @@ void print_table(DeviceKind device) {
        DType::float16},
       {"gelu, mxfp8", {.gate = Activation::gelu, .format = Format{FormatKind::mxfp8}}, false},
       {"H256", {.rotation = Rotation{256}}, false},
+      {"hadamard", {.rotation = Rotation{}}, false},
+      {"rms_norm, hadamard, fp8_row (float16)",
+       {{}, Norm{}, Rotation{}, Format{FormatKind::fp8_row}},
+       false,
+       DType::float16},
       {"nvfp4, measured scale", {.format = Format{FormatKind::nvfp4}}, false},
       {"add, rms_norm, H32, mxfp4", {{}, Norm{}, Rotation{32}, Format{FormatKind::mxfp4}}, true},
       {"rms_norm backward", {.norm = Norm{}}, false, DType::bfloat16, Task::backward},

@@ -22,6 +22,12 @@ enum class Activation : int { none, silu, gelu, gelu_tanh, sigmoid };
 
 enum class GatePosition : int { after, before };
 
+/// Whose Hadamard matrices a size that is no power of two takes.
+enum class Family : int {
+  fht,  // fast-hadamard-transform's
+  quarot,
+};
+
 enum class Backend : int {
   fast,
   reference,  // the plainest float64 evaluation, to check results against

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 
 #include "preamp/errors.h"
@@ -12,7 +13,13 @@
 namespace preamp {
 
 inline constexpr std::int64_t kMaxWidth = std::int64_t{1} << 30;
-inline constexpr std::int64_t kMaxRotation = 256;
+inline constexpr std::int64_t kMaxRotation = 40 << 20;
+inline constexpr std::int64_t kMinRotationMatrix = 16;
+inline constexpr std::int64_t kMaxRotationMatrix = 256;
+
+namespace rotation {
+struct Table;
+}
 
 /// The tensors of one call, all on one device. Leave out those that the recipe does not use.
 /// A result may be the very same view as `x`, `up` or `residual`; any other overlap is refused.
@@ -27,6 +34,7 @@ struct Operands {
   TensorView residual_gate;  // multiplies x before the residual is added
   TensorView ada_scale;      // the norm's result becomes result * (1 + ada_scale) + ada_shift
   TensorView ada_shift;
+  TensorView rotation_matrix;  // R, square: each block becomes block * R. The inverse takes its transpose
   /// The tensor-wide decode scale of fp8_tensor or nvfp4, on the host or on the device. With neither it is measured.
   std::optional<float> scale_value;
   TensorView scale;
@@ -96,6 +104,7 @@ class Plan {
 
  private:
   Recipe recipe_;
+  std::shared_ptr<const rotation::Table> signs_;
 };
 
 /// The `data`, `scales` and `global_scale` that hold a tensor of this shape.

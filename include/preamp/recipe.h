@@ -23,12 +23,14 @@ struct Norm {
   GatePosition gate_position = GatePosition::after;
 };
 
-/// Multiplies each block of the last axis by a Sylvester Hadamard matrix.
+/// Multiplies each block of the last axis by a Hadamard matrix, or by `Operands::rotation_matrix` if a call passes one.
 struct Rotation {
-  std::optional<std::int64_t> block;  // by default the whole axis
+  std::optional<std::int64_t> block;  // by default the whole axis, or the size of the call's matrix
   std::vector<int> signs;             // +1 or -1 for each position of a block, applied first; or empty
-  std::optional<double> gain;         // replaces 1 / sqrt(block)
+  std::optional<double> gain;         // replaces 1 / sqrt(block); for a call's matrix, 1
   bool inverse = false;
+  Family family = Family::fht;
+  std::optional<std::int64_t> factor;  // the order of the small matrix; by default the family's choice
 };
 
 struct Format {

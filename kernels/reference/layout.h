@@ -7,6 +7,11 @@ namespace preamp::reference {
 
 inline constexpr int kMostThreads = 512;
 
+/// The float64 values that a team keeps: a row, and another if a small matrix mixes it.
+PREAMP_INLINE i64 buffered_values(const Stages& stages) {
+  return i64{partial_pitch(stages.width)} * (stages.rotation.factor > 1 ? 2 : 1);
+}
+
 /// After a backward pass, each column of each group. After quantizing, each padding row of the scales, and one for the
 /// tensor-wide scale.
 PREAMP_INLINE i64 closing_items(const RowPass& pass) {

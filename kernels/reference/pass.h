@@ -26,7 +26,7 @@ PREAMP_INLINE void forward(const Row& row, double* values) {
 template <class Team>
 PREAMP_INLINE int run_team(const RowPass& pass, i64 team) {
   const Stages& stages = pass.stages;
-  double* const values = reinterpret_cast<double*>(pass.arguments.scratch) + team * partial_pitch(stages.width);
+  double* const values = reinterpret_cast<double*>(pass.arguments.scratch) + team * buffered_values(stages);
   const RowSpan span = rows_of_team(pass.arguments, team);
   Row row{pass, span.begin};
   for (int slot = kWeight; slot < kCodes; ++slot) {

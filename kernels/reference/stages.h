@@ -98,16 +98,39 @@ PREAMP_INLINE void normalize(const Row& row, double* values) {
   });
 }
 
-/// Values are divided by the block size first, so that no partial sum overflows.
+/// Mixes the runs of each block by the small matrix. The row's spare buffer follows it.
+template <class Team>
+PREAMP_INLINE void mix_runs(const Row& row, double* values) {
+  const RowArguments& arguments = row.pass.arguments;
+  const Rotator& rotator = row.pass.stages.rotation;
+  const DType type = rotator.matrix == DType::none ? DType::float32 : rotator.matrix;
+  double* const mixed = values + partial_pitch(row.pass.stages.width);
+  for_each_column<Team>(row, [&](int column) {
+    const int own = column % rotator.block / rotator.run();
+    const u8* const entries = arguments.matrix + own * arguments.matrix_stride[0];
+    double sum = 0;
+    for (int other = 0; other < rotator.factor; ++other)
+      sum += read_value(type, entries + other * arguments.matrix_stride[1]) *
+             values[column + (other - own) * rotator.run()];
+    mixed[column] = sum;
+  });
+  Team::sync();
+  for_each_column<Team>(row, [&](int column) { values[column] = mixed[column]; });
+}
+
+/// Values are divided by about the block size first, so that no partial sum overflows.
 template <class Team>
 PREAMP_INLINE void rotate(const Row& row, double* values, DType result) {
-  const Stages& stages = row.pass.stages;
-  if (stages.rotation == 0) return;
+  const Rotator& rotator = row.pass.stages.rotation;
+  if (rotator.block == 0) return;
   const auto sign = [&](int wanted, int column) {
-    return wanted != 0 && (row.pass.arguments.sign_bits[column % kSignPeriod / 8] >> column % 8 & 1) != 0 ? -1. : 1.;
+    const int position = column % rotator.block;
+    return wanted != 0 && (sign_byte(row.pass.stages, row.pass.arguments, position) >> position % 8 & 1) != 0 ? -1.
+                                                                                                              : 1.;
   };
-  for_each_column<Team>(row, [&](int column) { values[column] *= sign(stages.signs_first, column) / stages.rotation; });
-  for (int distance = 1; distance < stages.rotation; distance *= 2) {
+  for_each_column<Team>(row,
+                        [&](int column) { values[column] *= sign(rotator.signs_first, column) / rotator.divisor; });
+  for (int distance = 1; distance < rotator.run(); distance *= 2) {
     Team::sync();
     for_each_column<Team>(row, [&](int column) {
       if ((column & distance) != 0) return;
@@ -118,8 +141,9 @@ PREAMP_INLINE void rotate(const Row& row, double* values, DType result) {
     });
   }
   Team::sync();
+  if (rotator.factor > 1) mix_runs<Team>(row, values);
   for_each_column<Team>(row, [&](int column) {
-    values[column] = round_to(result, values[column] * row.pass.exact.gain * sign(stages.signs_last, column));
+    values[column] = round_to(result, values[column] * row.pass.exact.gain * sign(rotator.signs_last, column));
   });
 }
 

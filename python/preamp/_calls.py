@@ -2,7 +2,7 @@
 
 A call returns a tensor, or a `Quantized` if it quantizes; with `residual`, the pair of that and the sum. They share:
 
-rotate: a block size or a `Hadamard`, applied to the result.
+rotate: a block size, a `Hadamard`, or a square matrix R that turns each block into `block @ R`; applied to the result.
 quantize: a format's name or a `Format`, applied last.
 scale: the tensor-wide decode scale of fp8_tensor or nvfp4, as a number or a one-element tensor. By default measured.
 out, residual_out: where to write the result and the sum. Either may be an input itself.
@@ -18,7 +18,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from preamp._options import Format, Hadamard
+from preamp._options import Format, Rotation
 from preamp._plan import Inputs
 from preamp._quantized import Quantized
 from preamp._run import run
@@ -41,7 +41,7 @@ def rms_norm(
     gate: Tensor | None = None,
     gate_activation: str = "silu",
     gate_position: str = "after",
-    rotate: Hadamard | int | None = None,
+    rotate: Rotation | None = None,
     quantize: Format | str | None = None,
     scale: Tensor | float | None = None,
     out: Tensor | Quantized | None = None,
@@ -87,7 +87,7 @@ def layer_norm(
     gate: Tensor | None = None,
     gate_activation: str = "silu",
     gate_position: str = "after",
-    rotate: Hadamard | int | None = None,
+    rotate: Rotation | None = None,
     quantize: Format | str | None = None,
     scale: Tensor | float | None = None,
     out: Tensor | Quantized | None = None,
@@ -116,7 +116,7 @@ def glu(
     up: Tensor,
     *,
     activation: str = "silu",
-    rotate: Hadamard | int | None = None,
+    rotate: Rotation | None = None,
     quantize: Format | str | None = None,
     scale: Tensor | float | None = None,
     out: Tensor | Quantized | None = None,
@@ -132,7 +132,7 @@ def glu(
 
 def hadamard(
     x: Tensor,
-    rotation: Hadamard | int | None = None,
+    rotation: Rotation | None = None,
     *,
     inverse: bool = False,
     quantize: Format | str | None = None,
@@ -152,7 +152,7 @@ def quantize(
     x: Tensor,
     format: Format | str,
     *,
-    rotate: Hadamard | int | None = None,
+    rotate: Rotation | None = None,
     scale: Tensor | float | None = None,
     out: Quantized | None = None,
     unquantized: Tensor | bool = False,

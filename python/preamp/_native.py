@@ -55,6 +55,7 @@ GLU_INPUT_NAMES = ("gate", "up")
 # Returns four functions. `inputs` are the first few of those names, and `saved` is (residual_out, mean, inverse_rms).
 #   describe(scale, *inputs) gives the Outputs
 #   run(scale, out, *saved, workspace, *inputs), with data, scales and global_scale before the inputs if it quantizes
+#     with the option "own_matrix", those two take the rotation's matrix first
 #   describe_backward(out_grad, residual_out_grad, *saved, *inputs, *input_grads) gives the workspace
 #   run_backward(workspace, alpha, beta, and the same)
 make_plan: Callable[[Options], Sequence[Callable[..., Any]]] = _library.make_plan

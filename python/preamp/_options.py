@@ -4,8 +4,9 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from preamp import _native
@@ -52,10 +53,11 @@ def as_format(format: Format | str) -> Format:
 
 @dataclass(frozen=True, init=False)
 class Hadamard:
-    """A rotation of each `block` elements of a row (None: the whole row) by a Sylvester matrix.
+    """A rotation of each `block` elements of a row (None: the whole row) by a Hadamard matrix.
 
     `signs`, +1 or -1 for each position of a block, are applied first; they are read once, here. `gain` replaces
-    1 / sqrt(block). Both families have the same matrix at a power of two, where the only `factor` is 1.
+    1 / sqrt(block). A size that is no power of two is a small matrix times a Sylvester one: `family` ("fht" or
+    "quarot") says whose small matrices to take, and `factor` which order, if not the family's choice.
     """
 
     block: int | None
@@ -73,21 +75,20 @@ class Hadamard:
         family: str = "fht",
         factor: int | None = None,
     ) -> None:
-        require_type("rotation", block, (Integral, type(None)), "a block size, a preamp.Hadamard or None")
+        require_type("rotation", block, (Integral, type(None)), "a block size, a preamp.Hadamard, a matrix or None")
         require_type("gain", gain, (Real, type(None)), "a number or None")
         require_type("family", family, str, "a name")
         if block is not None and block not in range(1, 2**63):
             raise ValueError(f"rotation must have a positive block size, got {block}")
-        if family.lower() not in ("fht", "quarot"):
-            raise ValueError(f"family must be one of fht, quarot; got {family!r}")
-        if factor not in (None, 1):
-            raise ValueError(f"factor must be None or 1, as block sizes are powers of two; got {factor!r}")
+        require_type("factor", factor, (Integral, type(None)), "the order of a small matrix, or None")
+        if factor is not None and factor not in range(1, 2**63):
+            raise ValueError(f"factor must be positive, got {factor}")
         vars(self).update(
             block=None if block is None else int(block),
             signs=None if signs is None else _read_signs(signs),
             gain=None if gain is None else float(gain),
             family=family.lower(),
-            factor=factor,
+            factor=None if factor is None else int(factor),
         )
         _native.make_plan(rotation_options(self, inverse=False))
 
@@ -97,7 +98,17 @@ class Hadamard:
     @functools.cached_property
     def _hash(self) -> int:
         """Kept, since every call looks its rotation up. It has no strings, whose hashes differ between processes."""
-        return hash((self.block or 0, self.signs or (), self.gain or 0))
+        return hash((self.block or 0, self.signs or (), self.gain or 0, self.factor or 0))
+
+
+Rotation = Hadamard | Tensor | int
+
+
+class OwnMatrix(NamedTuple):
+    """Stands for a caller's matrix among a recipe's options, which must not keep it alive."""
+
+    shape: torch.Size
+    dtype: torch.dtype
 
 
 def _read_signs(signs: Any) -> tuple[int, ...]:
@@ -108,7 +119,14 @@ def _read_signs(signs: Any) -> tuple[int, ...]:
 
 
 def rotation_options(rotation: Hadamard, inverse: bool) -> _native.Options:
-    return {"block": rotation.block, "signs": rotation.signs or (), "gain": rotation.gain, "inverse": inverse}
+    return {
+        "block": rotation.block,
+        "signs": rotation.signs or (),
+        "gain": rotation.gain,
+        "inverse": inverse,
+        "family": rotation.family,
+        "factor": rotation.factor,
+    }
 
 
 def as_rotation(rotation: Hadamard | int | None) -> Hadamard:

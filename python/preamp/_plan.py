@@ -11,7 +11,7 @@ from torch._C._dynamo import guards
 
 from preamp import _native
 from preamp._checks import require_floating, require_type
-from preamp._options import Format, Hadamard, as_format, as_rotation, format_options, rotation_options
+from preamp._options import Format, Hadamard, OwnMatrix, as_format, as_rotation, format_options, rotation_options
 
 Inputs = tuple[Any, ...]  # the first few of _native.INPUT_NAMES
 
@@ -22,7 +22,7 @@ class Recipe:
     def __init__(
         self,
         call: str,
-        rotate: Hadamard | int | None,
+        rotate: Hadamard | OwnMatrix | int | None,
         quantize: Any,
         dependent_launch: str,
         sm_margin: int,
@@ -48,8 +48,11 @@ class Recipe:
             options.update(activation=own_options[0])
         self.dims: tuple[int, ...] = options.get("dims", ())
         self.inverse = call == "hadamard" and bool(own_options[0])
-        self.rotation = as_rotation(rotate) if rotate is not None or call == "hadamard" else None
-        if self.rotation is not None:
+        self.rotation: Hadamard | None = None
+        if isinstance(rotate, OwnMatrix):
+            options.update(rotation_options(Hadamard(), self.inverse), own_matrix=True)
+        elif rotate is not None or call == "hadamard":
+            self.rotation = as_rotation(rotate)
             options.update(rotation_options(self.rotation, self.inverse))
         self.format: Format | None = as_format(quantize) if quantize is not None or call == "quantize" else None
         if self.format is not None:
@@ -99,9 +102,9 @@ def _norm_options(
 class Plan:
     """A recipe on an x of one shape and layout. Each `new_` member allocates that output, if there is one."""
 
-    def __init__(self, recipe: Recipe, inputs: Inputs, scale: Any) -> None:
+    def __init__(self, recipe: Recipe, inputs: Inputs, scale: Any, *matrix: torch.Tensor) -> None:
         x = inputs[0]
-        outputs = _native.Outputs.read(recipe.describe(scale, *inputs))
+        outputs = _native.Outputs.read(recipe.describe(*matrix, scale, *inputs))
         self.recipe, self.launch, self.format, self.inverse = recipe, recipe.launch, recipe.format, recipe.inverse
         self.shape = x.shape
         self.dtypes = [None if tensor is None else tensor.dtype for tensor in inputs]
@@ -112,13 +115,19 @@ class Plan:
         self.new_data, self.new_scales, self.new_global_scale, self.new_workspace, self.new_statistic = map(
             self.allocator, outputs[2:]
         )
-        self.rotation = recipe.rotation
-        if self.rotation is not None and self.rotation.block is None:
-            self.rotation = dataclasses.replace(self.rotation, block=x.shape[-1])
+        self.rotation: Hadamard | torch.Tensor | None = recipe.rotation
+        if self.format is not None and recipe.rotation is not None and recipe.rotation.block is None:
+            self.rotation = dataclasses.replace(recipe.rotation, block=x.shape[-1])
         self.current_gpu: Callable[[], int] = torch._C._cuda_getDevice if x.is_cuda else lambda: -1
         self.backward_plans: dict[object, Any] = {}  # by the strides of what was normalized
         if x.is_cuda:
             _native.load_compiler()
+
+    def with_matrix(self, matrix: torch.Tensor) -> "Plan":
+        """A copy for one call, which rotates by the caller's matrix."""
+        bound = Plan.__new__(Plan)
+        bound.__dict__ = self.__dict__ | {"launch": functools.partial(self.launch, matrix), "rotation": matrix}
+        return bound
 
     def allocator(self, spec: _native.Spec | None, strides: Sequence[int] | None = None) -> Any:
         """The allocator of PyTorch's compiled code: a fifth of the time of `torch.empty`. It uses the current GPU."""

@@ -23,7 +23,7 @@ class Quantized:
     data: Tensor
     format: Format
     global_scale: Tensor | None = None
-    rotation: Hadamard | None = None
+    rotation: Hadamard | Tensor | None = None
     inverse_rotation: bool = False
     unquantized: Tensor | None = None
     _buffer: Tensor  # the scales, with the layout's padding

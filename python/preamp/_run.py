@@ -10,6 +10,8 @@ from torch.autograd.graph import increment_version
 from preamp._autograd import broadcast_alike, record
 from preamp._checks import check_tensor, claim, require_type
 from preamp._native import GLU_INPUT_NAMES, INPUT_NAMES
+from preamp._options import OwnMatrix
+from preamp._own_matrix import record_rotation
 from preamp._plan import Inputs, Plan, recipe_of
 from preamp._quantized import Quantized
 
@@ -46,7 +48,14 @@ def run(
     except (AttributeError, TypeError, RuntimeError):
         key = plan = None
     if plan is None:
-        plan = _make_plan(key, options, inputs, scale)
+        if not isinstance(matrix := options[1], Tensor):
+            plan = _make_plan(key, options, inputs, scale)
+        else:
+            plan = _plan_with_matrix(key, options, inputs, scale)
+            if records or (matrix.requires_grad and is_grad_enabled()):
+                if plan.format is not None or out is not None or residual_out is not None:
+                    _refuse_gradient(plan, inputs)
+                return _record_with_matrix(options, inputs, scale, unquantized, mean, inverse_rms)
     if plan.gpu != plan.current_gpu():
         with torch.cuda.device(plan.gpu):
             return run(options, inputs, scale, out, unquantized, residual_out, mean, inverse_rms)
@@ -100,15 +109,40 @@ def run(
     return out if residual_out is None else (out, residual_out)
 
 
-def _make_plan(key: object, options: tuple[Any, ...], inputs: Inputs, scale: Any) -> Plan:
+def _make_plan(key: object, options: tuple[Any, ...], inputs: Inputs, scale: Any, *matrix: Tensor) -> Plan:
     """Or explains what is wrong with the arguments. `key` is None if they gave none that can be hashed."""
     _check_inputs(options, inputs)
-    plan = Plan(recipe_of(options), inputs, None if scale is None else _read_scale(scale, inputs[0]))
+    plan = Plan(recipe_of(options), inputs, None if scale is None else _read_scale(scale, inputs[0]), *matrix)
     if len(_plans) >= _PLANS_KEPT:
         _plans.clear()
     if key is not None:
         _plans[key] = plan
     return plan
+
+
+def _plan_with_matrix(key: Any, options: tuple[Any, ...], inputs: Inputs, scale: Any) -> Plan:
+    call, matrix, *others = options
+    check_tensor("rotation", matrix, differentiable=True)
+    options = (call, OwnMatrix(matrix.shape, matrix.dtype), *others)
+    key = key and (options, *key[1:])
+    return (_plans.get(key) or _make_plan(key, options, inputs, scale, matrix)).with_matrix(matrix)
+
+
+def _record_with_matrix(
+    options: tuple[Any, ...], inputs: Inputs, scale: Any, unquantized: Any, *statistics: Any
+) -> Any:
+    """The matrix's gradient needs what it rotates, so the stages before it are a call of their own."""
+    call, matrix, _, *launch = options[:6]
+
+    def rotate(x: Tensor, matrix: Tensor, inverse: bool) -> Any:
+        return run(("hadamard", matrix, None, *launch, inverse), (x,), scale, None, unquantized)
+
+    if call == "hadamard":
+        return record_rotation(inputs[0], matrix, bool(options[6]), rotate)
+    results = run((call, None, *options[2:]), inputs, scale, None, unquantized, None, *statistics)
+    if isinstance(results, tuple):
+        return record_rotation(results[0], matrix, False, rotate), results[1]
+    return record_rotation(results, matrix, False, rotate)
 
 
 def _names(call: str) -> tuple[str, ...]:
@@ -123,7 +157,7 @@ def _check_inputs(options: tuple[Any, ...], inputs: Inputs) -> None:
 
 def _refuse_gradient(plan: Plan, inputs: Inputs) -> None:
     named = zip(_names(plan.recipe.call), inputs, strict=False)
-    name = next(name for name, tensor in named if tensor is not None and tensor.requires_grad)
+    name = next((name for name, tensor in named if tensor is not None and tensor.requires_grad), "rotation")
     cause = "quantizing has none" if plan.format is not None else "a call with out or residual_out records none"
     raise RuntimeError(f"{name} requires a gradient, but {cause}; use torch.no_grad()")
 

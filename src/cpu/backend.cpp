@@ -93,7 +93,7 @@ class Scratch {
   }
 
   const RowPass& pass_;
-  i64 row_lines_ = kScratchBuffers * scratch_pitch(pass_.stages.width) / 16;
+  i64 row_lines_ = scratch_floats(pass_.stages) / 16;
   i64 lines_each_ = row_lines_ + band_bytes(pass_) / 64;
   Kept& kept_ = kept_by_this_thread();
 };

@@ -18,9 +18,8 @@ class Backward : Worker {
 
   void run(i64 index) const {
     const RowBuffer gradient = direct_ ? second_ : read(second_, gradient_of(kResult), index);
-    if (stages_.rotation != 0) {
-      rotate(stages_.rotation, gradient, before_, after_,
-             [&](auto produce) { gradient.assign_as(stages_.type[gradient_of(kResult)], produce); });
+    if (stages_.rotation.block != 0) {
+      rotate(gradient, [&](auto produce) { gradient.assign_as(stages_.type[gradient_of(kResult)], produce); });
     }
     if (stages_.norm == NormKind::rms) return through_norm<NormKind::rms>(index);
     if (stages_.norm == NormKind::layer) return through_norm<NormKind::layer>(index);
@@ -113,8 +112,8 @@ class Backward : Worker {
       if (strip.type != stages_.combined || strip.stride != item_bytes(strip.type) || strip.folded != nullptr)
         return false;
     }
-    return stages_.norm != NormKind::none && row_.width == row_.padded && stages_.rotation == 0 && !has(kSecond) &&
-           !has(kSum) && !modulates();
+    return stages_.norm != NormKind::none && row_.width == row_.padded && stages_.rotation.block == 0 &&
+           !has(kSecond) && !has(kSum) && !modulates();
   }
   [[nodiscard]] bool modulates() const { return has(kOutputGate) || has(kAdaScale) || has(kAdaShift); }
 

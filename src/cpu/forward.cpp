@@ -71,11 +71,13 @@ class Forward : Worker {
   [[nodiscard]] bool transform(i64 index) const {
     const bool gates = stages_.gate != Activation::none;
     const bool normalizes = stages_.norm != NormKind::none;
-    const bool rotates = stages_.rotation != 0;
+    const bool rotates = stages_.rotation.block != 0;
     const bool only_result = has(kResult) && !has(kCodes);
     const auto emitter = [&](DType type, bool last) { return Emitter{*this, index, type, last && only_result}; };
 
-    read_floats(Strip(pass_, kInput, index), row_.values);
+    const Strip input(pass_, kInput, index);
+    const bool direct = !normalizes && !has(kSecond) && rotates_directly(stages_.rotation, input);
+    if (!direct) read_floats(input, row_.values);
     if (gates) {
       apply_gate(stages_.gate, row_, read(second_, kSecond, index), emitter(stages_.combined, !normalizes && !rotates));
     } else if (has(kSecond)) {
@@ -84,7 +86,7 @@ class Forward : Worker {
     if (normalizes) normalize(index, emitter(stages_.result, !rotates && !has(kOutputGate)));
     if (has(kOutputGate))
       apply_gate(stages_.output_gate, read(second_, kOutputGate, index), row_, emitter(stages_.result, !rotates));
-    if (rotates) rotate(stages_.rotation, row_, before_, after_, emitter(stages_.result, true));
+    if (rotates) rotate(row_, emitter(stages_.result, true), direct ? &input : nullptr);
     return !only_result || !(gates || normalizes || rotates);
   }
 };

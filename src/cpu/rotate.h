@@ -1,59 +1,43 @@
-// Hadamard rotation by butterflies. Values are divided by the block size first, so that no partial sum overflows.
+// The rotation stage. Values are divided by about the block size first, so that no partial sum overflows.
 #pragma once
 
-#include "src/cpu/row_io.h"
+#include "src/cpu/butterflies.h"
+#include "src/cpu/mix_runs.h"
 
 namespace preamp::cpu::PREAMP_ISA {
 
-template <int kBlock, int kStep = 1>
-PREAMP_INLINE Floats butterflies_within(Floats vector) {
-  if constexpr (kStep >= kBlock || kStep >= kLanes) {
-    return vector;
-  } else {
-    const Ints flip = (lane_indices() & kStep) != 0 ? splat<Ints>(~kMagnitudeMask) : Ints{};
-    const Floats partner = shuffle(vector, vector, [](int lane) { return lane ^ kStep; });
-    return butterflies_within<kBlock, 2 * kStep>(partner + from_bits<Floats>(to_bits(vector) ^ flip));
+inline void flip_signs(const RowPass& pass, const RowBuffer row) {
+  const u8* const signs = pass.arguments.signs;
+  const i64 period = sign_period(pass.stages.rotation.signs);
+  for (i64 column = 0, at = 0; column < row.padded; column += kLanes, at = at + kLanes == period ? 0 : at + kLanes) {
+    const Ints bits = splat<Ints>(load<u16>(signs + at / 16 * 2) >> at % 16);
+    const Ints flip = (bits & (1 << lane_indices())) != 0 ? splat<Ints>(~kMagnitudeMask) : Ints{};
+    store(row.values + column, to_bits(row(column)) ^ flip);
   }
 }
 
-/// `factors` has kSignPeriod entries: 1 / kBlock, with the signs that come first.
-template <int kBlock>
-void rotate_blocks(const RowBuffer row, const RowBuffer factors) {
-  constexpr i64 kVectors = ceil_div(kBlock, kLanes);
-  for (i64 column = 0; column < row.padded; column += kVectors * kLanes) {
-    Floats tile[kVectors];
-    PREAMP_UNROLL
-    for (i64 v = 0; v < kVectors; ++v) {
-      tile[v] = butterflies_within<kBlock>(row(column + v * kLanes) * factors(v * kLanes));
-    }
-    PREAMP_UNROLL
-    for (int step = 1; step < kVectors; step *= 2) {
-      PREAMP_UNROLL
-      for (int v = 0; v < kVectors; ++v) {
-        if ((v & step) != 0) continue;
-        const Floats difference = tile[v] - tile[v + step];
-        tile[v] += tile[v + step];
-        tile[v + step] = difference;
-      }
-    }
-    PREAMP_UNROLL
-    for (i64 v = 0; v < kVectors; ++v) store(row.values + column + v * kLanes, tile[v]);
-  }
+/// Whether the rotation can read its input where it lies.
+inline bool rotates_directly(const Rotator& rotator, const Strip& input) {
+  return rotator.block != 0 && rotator.signs_first == 0 && rotator.matrix == DType::none && input.folded == nullptr &&
+         input.stride == item_bytes(input.type) && input.width % kLanes == 0;
 }
 
-/// Fills one period of `factors` with `magnitude`, signed if asked.
-inline void fill_factors(const RowBuffer& factors, const RowArguments& arguments, float magnitude, bool with_signs) {
-  for (int i = 0; i < kSignPeriod; ++i) factors.values[i] = magnitude;
-  for (int i = 0; i < kSignPeriod && with_signs; ++i) {
-    if ((arguments.sign_bits[i / 8] >> i % 8 & 1) != 0) factors.values[i] = -magnitude;
+/// Returns the buffer that holds the rotated row, less its gain. It comes from `row`, unless there is a `direct` input.
+/// `matrix` is the table of the small one.
+inline RowBuffer rotate(const RowPass& pass, const RowBuffer row, const RowBuffer spare, const u8* matrix,
+                        const Strip* direct) {
+  const Rotator& rotator = pass.stages.rotation;
+  if (rotator.signs_first != 0) flip_signs(pass, row);
+  if (rotator.matrix == DType::none) {
+    const u8* const start = direct != nullptr ? direct->start : reinterpret_cast<const u8*>(row.values);
+    with_floating(direct != nullptr ? direct->type : DType::float32, [&]<DType kType> {
+      mix_within_runs(row.values, DenseRow<kType>{start}, 0, round_up(row.width, kLanes), rotator.run(),
+                      1.F / static_cast<float>(rotator.divisor));
+    });
   }
-}
-
-/// Passes the rotated row to `emit`, as a function of the column.
-template <class Emit>
-void rotate(int block, const RowBuffer row, const RowBuffer before, const RowBuffer after, Emit emit) {
-  with_constant<1, 2, 4, 8, 16, 32, 64, 128, 256>(block, [&]<int kBlock> { rotate_blocks<kBlock>(row, before); });
-  emit([=](i64 column) { return row(column) * after(column & (kSignPeriod - 1)); });
+  const RowBuffer mixed = rotator.factor > 1 ? mix_runs(rotator, row, spare, matrix) : row;
+  if (rotator.signs_last != 0) flip_signs(pass, mixed);
+  return mixed;
 }
 
 }  // namespace preamp::cpu::PREAMP_ISA

@@ -44,6 +44,10 @@ struct Strip {
         slot(slot),
         folded(is_folded(pass.stages, pass.arguments, slot) ? &pass : nullptr) {}
 
+  /// One that belongs to no slot.
+  PREAMP_INLINE Strip(u8* start, i64 stride, int width, DType type)
+      : start(start), stride(stride), width(width), type(type), slot(kInput), folded(nullptr) {}
+
   [[nodiscard]] PREAMP_INLINE u8* address(i64 item) const {
     return start + (folded != nullptr ? column_offset(folded->stages, folded->arguments, slot, item) : item * stride);
   }

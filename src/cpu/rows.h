@@ -6,15 +6,21 @@
 namespace preamp::cpu {
 
 inline constexpr int kSumLanes = 32;
-inline constexpr int kScratchBuffers = 8;
+inline constexpr int kScratchBuffers = 7;
 
 /// The floats in each buffer of scratch. The odd cache line keeps buffers from sharing cache sets.
-PREAMP_INLINE constexpr i64 scratch_pitch(int width) { return round_up(width + 1, kSignPeriod) + 80; }
+PREAMP_INLINE constexpr i64 scratch_pitch(int width) { return round_up(width + 1, 256) + 80; }
+
+/// The buffers, then the coefficients of a caller's rotation matrix.
+PREAMP_INLINE constexpr i64 scratch_floats(const Stages& stages) {
+  const int order = stages.rotation.matrix == DType::none ? 0 : stages.rotation.factor;
+  return kScratchBuffers * scratch_pitch(stages.width) + i64{order} * coefficient_pitch(order);
+}
 
 struct RowRange {
   i64 begin;
   i64 end;         // past the rows there may be padding rows, whose scales are zeroed
-  float* scratch;  // kScratchBuffers of scratch_pitch, aligned to 64 bytes
+  float* scratch;  // scratch_floats, aligned to 64 bytes
   float global;    // the tensor-wide multiplier, or the decode scale when dequantizing
   i64 team;        // whose partial sums a backward pass adds to
   Bands* bands;    // if any operand is copied; the pass is then theirs

@@ -56,6 +56,33 @@ PREAMP_INLINE Ints lane_indices() {
   }(std::make_integer_sequence<int, kLanes>{});
 }
 
+/// kCount values, again and again until the vector is full.
+template <int kCount>
+PREAMP_INLINE Floats load_repeated(const float* source) {
+  if constexpr (kCount == 1) {
+    return splat<Floats>(*source);
+  } else if constexpr (kCount >= kLanes) {
+    return load<Floats>(source);
+  } else if constexpr (kCount == 2) {
+    return Floats(splat<Vector<i64, kLanes / 2>>(load<i64>(source)));
+  } else {
+#if defined(__AVX512BW__)
+    return kCount == 4 ? _mm512_broadcast_f32x4(load<__m128>(source)) : _mm512_broadcast_f32x8(load<__m256>(source));
+#elif defined(__AVX2__)
+    return _mm256_broadcast_ps(reinterpret_cast<const __m128*>(source));
+#endif
+  }
+}
+
+/// `other + value * sign`, for signs of +1 and -1. The product is exact, so fusing it changes no bit.
+PREAMP_INLINE Floats add_signed(Floats other, Floats value, Floats sign) {
+#if defined(__AVX512BW__)
+  return _mm512_fmadd_ps(value, sign, other);
+#else
+  return other + from_bits<Floats>(to_bits(value) ^ (to_bits(sign) & ~kMagnitudeMask));
+#endif
+}
+
 /// One code from memory for each lane.
 template <int kBits>
 PREAMP_INLINE Ints load_codes(const u8* source) {

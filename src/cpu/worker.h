@@ -15,9 +15,10 @@ class Worker {
       read_gain(weight_, kWeight, 0, stages_.zero_centered != 0);
       if (stages_.task != Task::backward || has(kOutputGate) || has(kAdaScale)) read_offset(bias_, kBias, 0);
     }
-    if (stages_.rotation != 0) {
-      fill_factors(before_, pass.arguments, 1.F / static_cast<float>(stages_.rotation), stages_.signs_first != 0);
-      fill_factors(after_, pass.arguments, pass.arguments.gain, stages_.signs_last != 0);
+    if (stages_.rotation.matrix != DType::none) {
+      float* const own = range.scratch + kScratchBuffers * scratch_pitch(stages_.width);
+      read_coefficients(pass, own);
+      matrix_ = reinterpret_cast<const u8*>(own);
     }
   }
 
@@ -49,6 +50,13 @@ class Worker {
     values.assign([=](i64 column) { return values(column) * by(column); });
   }
 
+  /// Passes the rotated row to `emit`, as a function of the column.
+  template <class Emit>
+  void rotate(const RowBuffer values, const Emit& emit, const Strip* direct = nullptr) const {
+    emit([mixed = PREAMP_ISA::rotate(pass_, values, buffer(kScratchBuffers - 1), matrix_, direct),
+          gain = pass_.arguments.gain](i64 column) { return mixed(column) * gain; });
+  }
+
   /// Passes the gated row to `emit`, as a function of the column.
   template <class Emit>
   static void apply_gate(Activation activation, const RowBuffer gate, const RowBuffer value, const Emit& emit) {
@@ -66,10 +74,10 @@ class Worker {
   const RowBuffer bias_ = buffer(3);
   const RowBuffer third_ = buffer(4);
   const RowBuffer fourth_ = buffer(5);
-  const RowBuffer before_ = buffer(6);
-  const RowBuffer after_ = buffer(kScratchBuffers - 1);
 
  private:
+  const u8* matrix_ = pass_.arguments.matrix;
+
   [[nodiscard]] RowBuffer buffer(i64 number) const {
     const int unit = at_least(block_length(stages_.quantizer.format), kSumLanes);
     return {range_.scratch + number * scratch_pitch(stages_.width), stages_.width, round_up(stages_.width, unit)};

@@ -5,6 +5,7 @@
 
 #include "kernels/reference/layout.h"
 #include "src/cuda/gpu.h"
+#include "src/cuda/tables.h"
 #include "src/plan/geometry.h"
 #include "src/plan/grid.h"
 
@@ -85,13 +86,20 @@ class Launcher {
 
 }  // namespace
 
+int shared_bytes(int device) { return Gpu::get(device).shared_bytes(); }
+
 void run(RowPass& pass, int device, const Launch& launch) {
   Launcher launcher(device, launch);
+  if (pass.matrix != nullptr) pass.arguments.matrix = copy_on(Gpu::get(device), device, *pass.matrix);
+  if (pass.signs != nullptr) {
+    pass.arguments.signs = copy_on(Gpu::get(device), device, *pass.signs);
+    keep_if_captured(device, *pass.signs, launch.stream);
+  }
   const bool measures = pass.stages.task == Task::measure;
   if (measures) launcher.fill(pass.arguments.amax, 0, 1);
   if (pass.reference) return launcher.run_reference(pass);
   const bool sums = pass.stages.sums_before() > 0;
-  launcher.run(plan::configure(pass, Gpu::get(device).shared_bytes()), pass.arguments, measures || sums);
+  launcher.run(plan::configure(pass, shared_bytes(device)), pass.arguments, measures || sums);
   if (sums) launcher.run(plan::configure_column_sums(pass), pass.arguments, false);
 }
 

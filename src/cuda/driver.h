@@ -53,6 +53,14 @@ struct Driver {
   Symbol<int*, Handle, int, std::size_t> occupancy{library, "cuOccupancyMaxActiveBlocksPerMultiprocessor"};
   Symbol<const LaunchConfig*, Handle, void**, void**> launch{library, "cuLaunchKernelEx"};
   Symbol<void*, unsigned, std::size_t, Handle> fill_words{library, "cuMemsetD32Async"};
+  Symbol<void**, std::size_t> allocate{library, "cuMemAlloc_v2"};
+  Symbol<void*> free{library, "cuMemFree_v2"};
+  Symbol<void*, const void*, std::size_t, Handle> copy_to_device{library, "cuMemcpyHtoDAsync_v2"};
+  Symbol<Handle*, unsigned> create_stream{library, "cuStreamCreate"};
+  Symbol<Handle> synchronize_stream{library, "cuStreamSynchronize"};
+  Symbol<Handle> destroy_stream{library, "cuStreamDestroy_v2"};
+  Symbol<Handle, int*> capture_status{library, "cuStreamIsCapturing"};
+  Symbol<int*> exchange_capture_mode{library, "cuThreadExchangeStreamCaptureMode"};
 };
 
 /// Makes a context current for a scope. The calling thread may have none, or that of another device.

@@ -5,7 +5,7 @@
 #include "src/plan/checks.h"
 #include "src/plan/overlap.h"
 #include "src/plan/recipe.h"
-#include "src/plan/schedule.h"
+#include "src/plan/rotation.h"
 
 namespace preamp::plan {
 namespace {
@@ -75,6 +75,17 @@ void add_blend(RowPass& pass, double alpha, double beta) {
   if (!std::isfinite(pass.arguments.beta)) fail("beta must be finite in float32, got ", beta);
 }
 
+/// That of a rotation alone is a forward pass of its transpose.
+void run_forward(Call& call, const Gradients& gradients) {
+  Stages& stages = call.pass.stages;
+  stages.task = Task::transform;
+  stages.combined = stages.result = gradients.out.dtype;
+  call.put(kInput, gradients.out);
+  call.put(kResult, gradients.x);
+  call.put(gradient_of(kResult), {});
+  call.put(gradient_of(kInput), {});
+}
+
 }  // namespace
 
 Call check_inputs(const Recipe& recipe, const Operands& operands, const Gradients& gradients) {
@@ -94,15 +105,14 @@ Call check_inputs(const Recipe& recipe, const Operands& operands, const Gradient
   }
   add_gate(call, recipe, operands, has_residual);
   add_norm(call, recipe, operands, has_residual);
-  if (recipe.rotation) add_rotation(call, *recipe.rotation);
-  // A Sylvester matrix is symmetric, so transposing a rotation only moves its signs.
-  std::swap(stages.signs_first, stages.signs_last);
+  add_rotation(call, recipe, operands.rotation_matrix);
   add_gradients(call, recipe, operands, gradients);
   if (gradients.residual_gate) {
     check_like_input("x", operands.x, call);
     call.put(kInput, operands.x);
   }
   add_blend(call.pass, gradients.alpha, gradients.beta);
+  if (!reads_input && !has_residual && gradients.x.dtype == gradients.out.dtype) run_forward(call, gradients);
   choose_back_end(call, recipe.backend);
   if (stages.norm == NormKind::layer) add_statistic(call, "mean", operands.mean, kMean);
   if (stages.norm != NormKind::none) add_statistic(call, "inverse_rms", operands.inverse_rms, kInverseRms);
@@ -111,10 +121,10 @@ Call check_inputs(const Recipe& recipe, const Operands& operands, const Gradient
 
 Call check_backward(const Recipe& recipe, const Operands& operands, const Gradients& gradients, const Launch& launch) {
   Call call = check_inputs(recipe, operands, gradients);
-  check_workspace(launch.workspace, workspace_of(call));
+  // Beside a sum, x is seldom read, and may have been overwritten.
+  const bool reads_x = call.view[kInput] != nullptr && call.pass.stages.task == Task::backward;
   const NamedView views[] = {
-      // Beside a sum, x is seldom read, and may have been overwritten.
-      {input_name(recipe), call.view[kInput] != nullptr ? &operands.x : nullptr, Role::input},
+      {input_name(recipe), reads_x ? &operands.x : nullptr, Role::input},
       {"up", &operands.up, Role::input},
       {"residual_out", call.view[kSum], Role::input},
       {"weight", &operands.weight, Role::input},
@@ -123,6 +133,7 @@ Call check_backward(const Recipe& recipe, const Operands& operands, const Gradie
       {"residual_gate", &operands.residual_gate, Role::input},
       {"ada_scale", &operands.ada_scale, Role::input},
       {"ada_shift", &operands.ada_shift, Role::input},
+      {"rotation", &operands.rotation_matrix, Role::input},
       {"mean", &operands.mean, Role::input},
       {"inverse_rms", &operands.inverse_rms, Role::input},
       {"the gradient of out", &gradients.out, Role::reusable_input},

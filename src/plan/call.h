@@ -6,8 +6,13 @@
 #include "kernels/row_pass.h"
 #include "preamp/preamp.h"
 #include "src/plan/axes.h"
+#include "src/rotation/tables.h"
 
 namespace preamp::plan {
+
+/// The widest row that one block of a GPU holds, and the widest whose floats fit in every GPU's shared memory.
+inline constexpr int kWidestRowInBlock = 40960;
+inline constexpr int kWidestRowOnAnyGpu = 24576;
 
 /// It points to the caller's views.
 struct Call {
@@ -16,6 +21,15 @@ struct Call {
   const TensorView* input = nullptr;  // its shape is the call's, and its strides order the axes
   Axes columns;
   Axes shared;  // the axes over which the modulation's gradients are summed
+  rotation::Matrix matrix;
+  const rotation::Table* signs = nullptr;
+  int widest_shared_row = kWidestRowInBlock;  // that this GPU can rotate in one pass
+  int sliced_run = 0;                         // the whole length of the runs, in an outer pass
+
+  /// Whether it rotates through a GPU's shared memory.
+  [[nodiscard]] bool shares_rotation() const {
+    return pass.stages.rotation.is_shared() && input->device.kind == DeviceKind::cuda && !pass.reference;
+  }
 
   /// An absent view empties the slot.
   void put(Slot slot, const TensorView& operand) {
@@ -28,9 +42,10 @@ struct Call {
 Call check_inputs(const Recipe& recipe, const Operands& operands);
 Call check_inputs(const Recipe& recipe, const Operands& operands, const Gradients& gradients);
 
+/// All but the workspace.
 OutputSpecs outputs_of(const Recipe& recipe, const Call& call);
 
-/// These check everything.
+/// These check everything but the workspace's size.
 Call check_forward(const Recipe& recipe, const Operands& operands, const Launch& launch);
 Call check_backward(const Recipe& recipe, const Operands& operands, const Gradients& gradients, const Launch& launch);
 Call check_dequantize(const Format& format, const QuantizedView& quantized, const TensorView& out);

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <bit>
 
+#include "src/plan/call.h"
+#include "src/plan/product.h"
+
 namespace preamp::plan {
 namespace {
 
@@ -15,15 +18,22 @@ int chunks_in_row(const Stages& stages) { return std::max(ceil_div(stages.width,
 Geometry cut_into_tiles(const Stages& stages, int most_chunks, int most_tiles = 1 << 30) {
   const int chunks = chunks_in_row(stages);
   // Blocks of a rotation or a scale lie across adjacent lanes, and a tensor-core product takes four.
-  const int fewest_lanes = std::max({std::min(power_of_two_above(chunks), 8), stages.rotation / kChunk,
-                                     stages.rotation >= 16 ? 4 : 1, block_length(stages.quantizer.format) / kChunk});
+  const int in_warp = stages.rotation.is_shared() ? 0 : stages.rotation.block;
+  const int fewest_lanes = std::max({std::min(power_of_two_above(chunks), 8), in_warp / kChunk, in_warp >= 16 ? 4 : 1,
+                                     block_length(stages.quantizer.format) / kChunk});
   Geometry geometry{};
   geometry.lanes = std::clamp(power_of_two_above(ceil_div(chunks, most_chunks)), fewest_lanes, kWarp);
   const int tiles = ceil_div(chunks, geometry.lanes * most_chunks);
   geometry.parts = ceil_div(tiles, most_tiles);
   geometry.tiles = ceil_div(tiles, geometry.parts);
   geometry.chunks = ceil_div(chunks, geometry.lanes * tiles);
-  geometry.quad_major = static_cast<int>(stages.rotation >= 64 && geometry.lanes == kWarp && geometry.chunks == 4);
+  const bool long_lines = stages.rotation.is_shared() && stages.rotation.outer == 0 &&
+                          stages.rotation.factor <= kLargestSmallFactor &&
+                          stages.rotation.block >= 64 * product_order(stages.rotation);
+  const bool fits = geometry.lanes == kWarp && (geometry.chunks == 4 || (geometry.chunks == 8 && long_lines));
+  geometry.quad_major = static_cast<int>((in_warp >= 64 || long_lines) && fits);
+  // A factor of 28 takes two tiles of the product, so its tasks come in powers of two. Idle tiles spare a round.
+  if (long_lines && stages.rotation.factor == 28 && geometry.tiles % 7 == 0) geometry.tiles += geometry.tiles / 7;
   return geometry;
 }
 
@@ -67,14 +77,24 @@ Geometry cut_backward(const Stages& stages) {
 Geometry cut_freely(const Stages& stages, i64 rows) {
   if (rows * stages.width <= kFewElements) return cut_into_tiles(stages, 1);
   // Four chunks share the fixed cost of a thread; with little to compute, two keep more loads in flight.
-  const bool heavy = stages.rotation != 0 || stages.quantizer.element == DType::float4_e2m1x2;
+  const bool heavy = stages.rotation.block != 0 || stages.quantizer.element == DType::float4_e2m1x2;
   return cut_into_tiles(stages, heavy || stages.task == Task::measure || stages.task == Task::dequantize ? 4 : 2);
 }
 
-Geometry cut_whole_rows(const Stages& stages) {
+/// A rotation's arithmetic does not depend on the cut.
+Geometry cut_for_rotation(const Stages& stages, i64 rows) {
+  int chunks = stages.width > 8192 || stages.rotation.factor > kLargestSmallFactor ? 8 : 4;
+  if (stages.combined == DType::float32 && stages.width <= 16384) chunks = 4;
+  if (rows * stages.width <= kFewElements)
+    chunks = std::clamp(power_of_two_above(ceil_div(chunks_in_row(stages), kLargeBlock)), 2, 8);
+  return cut_into_tiles(stages, chunks);
+}
+
+Geometry cut_whole_rows(const Stages& stages, i64 rows) {
+  if (stages.norm == NormKind::none && stages.rotation.is_shared()) return cut_for_rotation(stages, rows);
   if (stages.across != 0) return cut_across_rows(stages);
   if (stages.task == Task::backward) return cut_backward(stages);
-  if (stages.width <= 32768) return cut_into_tiles(stages, stages.width <= 8192 ? 4 : 8);
+  if (stages.width <= kWidestRowInBlock) return cut_into_tiles(stages, stages.width <= 8192 ? 4 : 8);
   // Two such blocks share a multiprocessor, and one works while the other exchanges.
   return cut_into_tiles(stages, 4, kMostTiles / 2);
 }
@@ -82,13 +102,14 @@ Geometry cut_whole_rows(const Stages& stages) {
 }  // namespace
 
 Geometry cut_rows(const Stages& stages, i64 rows) {
-  Geometry geometry = needs_whole_rows(stages) ? cut_whole_rows(stages) : cut_freely(stages, rows);
+  Geometry geometry = needs_whole_rows(stages) ? cut_whole_rows(stages, rows) : cut_freely(stages, rows);
   geometry.whole_rows = static_cast<int>(needs_whole_rows(stages) || geometry.tiles == 1);
   return geometry;
 }
 
 bool needs_whole_rows(const Stages& stages) {
-  return stages.norm != NormKind::none || (stages.task == Task::transform && scales_rows(stages.quantizer.format));
+  return stages.norm != NormKind::none || stages.rotation.is_shared() ||
+         (stages.task == Task::transform && scales_rows(stages.quantizer.format));
 }
 
 bool is_plain(const Stages& stages) {

@@ -16,7 +16,7 @@ inline constexpr i64 kFewElements = i64{1} << 19;
 /// Fills in the lanes, chunks, tiles and parts, and how they lie.
 Geometry cut_rows(const Stages& stages, i64 rows);
 
-/// Whether the pass reduces each row.
+/// Whether the pass reduces each row, or rotates it through shared memory.
 bool needs_whole_rows(const Stages& stages);
 
 /// Whether the pass has no gate and no modulation, each of which takes registers.

@@ -4,7 +4,7 @@
 #include "src/plan/checks.h"
 #include "src/plan/overlap.h"
 #include "src/plan/recipe.h"
-#include "src/plan/schedule.h"
+#include "src/plan/rotation.h"
 
 namespace preamp::plan {
 namespace {
@@ -69,7 +69,7 @@ Call check_inputs(const Recipe& recipe, const Operands& operands) {
     if (recipe.norm->round_before_weight) stages.normalized = stages.result;
     if (recipe.norm->dtype != DType::none) stages.result = recipe.norm->dtype;
   }
-  if (recipe.rotation) add_rotation(call, *recipe.rotation);
+  add_rotation(call, recipe, operands.rotation_matrix);
   if (recipe.format) stages.quantizer = quantizer_of(*recipe.format);
   add_tensor_scale(stages, operands);
   choose_back_end(call, recipe.backend);
@@ -85,7 +85,6 @@ OutputSpecs outputs_of(const Recipe& recipe, const Call& call) {
   if (recipe.norm) {
     specs.statistics = {call.pass.reference ? DType::float64 : DType::float32, (~call.columns).kept_in(shape)};
   }
-  specs.workspace = workspace_of(call);
   return specs;
 }
 
@@ -99,7 +98,6 @@ Call check_forward(const Recipe& recipe, const Operands& operands, const Launch&
   check_quantized(quantized, specs);
   check_statistic("mean", operands.mean, call);
   check_statistic("inverse_rms", operands.inverse_rms, call);
-  check_workspace(launch.workspace, specs.workspace);
   // Recording a scale onto itself changes nothing, so it may be the output's own.
   const bool own_scale = operands.scale && operands.scale.data == tensor_scale_of(quantized);
   const NamedView views[] = {
@@ -112,6 +110,7 @@ Call check_forward(const Recipe& recipe, const Operands& operands, const Launch&
       {"residual_gate", &operands.residual_gate, Role::input},
       {"ada_scale", &operands.ada_scale, Role::input},
       {"ada_shift", &operands.ada_shift, Role::input},
+      {"rotation", &operands.rotation_matrix, Role::input},
       {"scale", &operands.scale, own_scale ? Role::reusable_input : Role::input},
       {out_name, &operands.out, Role::reusing_output},
       {"residual_out", &operands.residual_out, Role::reusing_output},

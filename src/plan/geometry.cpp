@@ -7,6 +7,7 @@
 #include "src/plan/access.h"
 #include "src/plan/cut.h"
 #include "src/plan/grid.h"
+#include "src/plan/product.h"
 
 namespace preamp::plan {
 namespace {
@@ -19,6 +20,7 @@ constexpr int kFewestTilesToSplit = 5;
 
 constexpr int kSmallBlock = 128;
 constexpr int kMediumBlock = 256;
+constexpr int kLargestBlock = 640;  // leaves each thread 96 registers
 
 // What a looping multiprocessor should have on its way from memory. Fewer bytes leave the memory idle. With more, those
 // that are served best finish early, and the others cannot make up for them.
@@ -29,10 +31,10 @@ constexpr int kMostBytesInFlight = 42 << 10;
 /// two rows. NVFP4 leaves too few.
 bool gains_by_looping(const RowConfig& config) {
   const Stages& stages = config.stages;
-  const bool heavy = stages.rotation != 0 || scale_type(stages.quantizer.format) == DType::float8_e8m0;
+  const bool heavy = stages.rotation.block != 0 || scale_type(stages.quantizer.format) == DType::float8_e8m0;
   const bool fits = config.geometry.chunks <= 4 && streamed_bytes(stages) == 2 && item_bytes(stages.result) == 2 &&
                     is_plain(stages) && !stages.has(kBias) && stages.quantizer.format != FormatKind::nvfp4;
-  return stages.norm == NormKind::rms && heavy && fits;
+  return stages.norm == NormKind::rms && heavy && fits && !stages.rotation.is_shared();
 }
 
 /// Each block takes the next rows and ends, which balances the load best.
@@ -49,7 +51,7 @@ void launch_by_rows(RowConfig& config, const RowPass& pass) {
   geometry.threads = geometry.row_threads();
   // In place, one portion could overwrite what another has yet to read.
   const bool splits = geometry.tiles >= kFewestTilesToSplit && stages.task == Task::transform && !pass.in_place &&
-                      !scales_rows(stages.quantizer.format);
+                      !scales_rows(stages.quantizer.format) && !stages.rotation.is_shared();
   if (rows <= (splits ? kMostSplitBlocks / 2 : kFewRows)) {
     geometry.splits_rows = static_cast<int>(splits);
   } else if (gains_by_looping(config)) {
@@ -60,8 +62,14 @@ void launch_by_rows(RowConfig& config, const RowPass& pass) {
     // Given a limit, the compiler uses the registers up to it, and loads the modulation early.
     if (geometry.chunks > 4 || stages.has(kAdaScale) || stages.has(kAdaShift))
       geometry.resident = kLargeBlock / geometry.threads;
+    if (stages.rotation.is_shared()) {
+      // Its barriers leave gaps that only more blocks fill.
+      geometry.early_affine = 0;
+      if (geometry.threads <= kLargestBlock / 2 && geometry.chunks > 4)
+        geometry.resident = std::max(geometry.resident, 2);
+    }
     // Such a block is short of registers.
-    if (stages.quantizer.format == FormatKind::nvfp4 && stages.rotation != 0 && geometry.tiles > 6)
+    if (stages.quantizer.format == FormatKind::nvfp4 && stages.rotation.block != 0 && geometry.tiles > 6)
       geometry.early_affine = 0;
   }
 }
@@ -70,6 +78,8 @@ void launch_by_rows(RowConfig& config, const RowPass& pass) {
 int looping_threads(const RowConfig& config, const RowPass& pass) {
   const Stages& stages = config.stages;
   const Geometry& geometry = config.geometry;
+  // Every row of the block takes shared memory.
+  if (stages.rotation.is_shared()) return kSmallBlock;
   if (geometry.interleaved != 0) return std::clamp(4 * geometry.tiles * kWarp, kMediumBlock, kLargeBlock);
   if (geometry.parts > 1 || geometry.chunks > 4) return pass.sm_margin > 0 ? kLargeBlock : kMediumBlock;
   if (stages.task != Task::backward || stages.norm == NormKind::none) return kLargeBlock;
@@ -94,8 +104,8 @@ void keep_resident(RowConfig& config, const RowPass& pass) {
   const bool alone = pass.sm_margin > 0 || (backward && geometry.parts == 1 && geometry.chunks > 2);
   // RMSNorm by itself needs only 80 registers.
   const bool lean = geometry.parts > 1 && geometry.interleaved == 0 && stages.norm == NormKind::rms &&
-                    is_plain(stages) && streamed_bytes(stages) == 2 && !stages.has(kBias) && stages.rotation == 0 &&
-                    !stages.has(kCodes);
+                    is_plain(stages) && streamed_bytes(stages) == 2 && !stages.has(kBias) &&
+                    stages.rotation.block == 0 && !stages.has(kCodes);
   geometry.resident = alone ? 1 : std::max((lean ? 3 * kMediumBlock : kLargeBlock) / geometry.threads, 1);
 }
 
@@ -129,7 +139,7 @@ void use_shared_memory(RowConfig& config, const RowPass& pass, int shared_bytes)
   if (!stage_operands(config, pass)) return;
   const Geometry direct = geometry;
   if (const int stage = stage_bytes(config); stage > 0)
-    pace_ring(config, pass, (room_for(geometry.resident) - outbox_bytes(config)) / stage);
+    pace_ring(config, pass, (room_for(geometry.resident) - outbox_bytes(config) - rotation_bytes(config)) / stage);
   if (dynamic_shared_bytes(config) <= room_for(1)) return;
   choose_accesses(config, pass);
   geometry = direct;
@@ -153,6 +163,9 @@ RowConfig configure(const RowPass& pass, int shared_bytes) {
   } else {
     launch_by_rows(config, pass);
   }
+  geometry.stays_packed = static_cast<int>(stages.norm != NormKind::none && geometry.chunks > 4 &&
+                                           geometry.threads * std::max(geometry.resident, 1) > kLargeBlock);
+  if (stages.rotation.is_shared()) choose_product(config, pass.arguments);
   use_shared_memory(config, pass, shared_bytes);
   return config;
 }

@@ -31,6 +31,8 @@ constexpr auto kNames<Activation> = std::array{""sv, "silu"sv, "gelu"sv, "gelu_t
 template <>
 constexpr auto kNames<GatePosition> = std::array{"after"sv, "before"sv};
 template <>
+constexpr auto kNames<Family> = std::array{"fht"sv, "quarot"sv};
+template <>
 constexpr auto kNames<Backend> = std::array{"fast"sv, "reference"sv};
 template <>
 constexpr auto kNames<FormatKind> =
@@ -72,6 +74,7 @@ PREAMP_NAMED(DType);
 PREAMP_NAMED(NormKind);
 PREAMP_NAMED(Activation);
 PREAMP_NAMED(GatePosition);
+PREAMP_NAMED(Family);
 PREAMP_NAMED(Backend);
 PREAMP_NAMED(FormatKind);
 PREAMP_NAMED(ScaleLayout);

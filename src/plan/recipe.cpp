@@ -1,33 +1,12 @@
 #include "src/plan/recipe.h"
 
 #include <algorithm>
-#include <bit>
-#include <cmath>
 
 #include "src/plan/checks.h"
+#include "src/plan/rotation.h"
 
 namespace preamp::plan {
 namespace {
-
-void check_block(const Rotation& rotation, std::int64_t block) {
-  if (block < 1 || block > kMaxRotation || !std::has_single_bit(static_cast<std::uint64_t>(block))) {
-    fail("rotation must have a block size that is a power of two up to ", kMaxRotation, ", got ", block,
-         rotation.block ? "" : " (the whole row)");
-  }
-  if (!rotation.signs.empty() && std::ssize(rotation.signs) != block) {
-    fail("signs must have one entry for each of the block's ", block, " positions, got ", rotation.signs.size());
-  }
-}
-
-void check_rotation(const Rotation& rotation) {
-  if (rotation.block) check_block(rotation, *rotation.block);
-  for (const int sign : rotation.signs) {
-    if (sign != 1 && sign != -1) fail("signs must be +1 or -1, got ", sign);
-  }
-  if (rotation.gain && !(std::abs(*rotation.gain) >= 0x1p-100 && std::abs(*rotation.gain) <= 0x1p100)) {
-    fail("gain must have a magnitude between 2^-100 and 2^100, got ", *rotation.gain);
-  }
-}
 
 void check_norm(const Norm& norm) {
   if (norm.kind == NormKind::none) fail("norm must have a kind, got none");
@@ -177,31 +156,10 @@ void add_norm(Call& call, const Recipe& recipe, const Operands& operands, bool h
   }
 }
 
-void add_rotation(Call& call, const Rotation& rotation) {
-  const std::int64_t width = checked_width("x", call.input->shape, Axes::last_of(call.input->shape));
-  const std::int64_t block = rotation.block.value_or(width);
-  if (!rotation.block) check_block(rotation, block);
-  if (width % block != 0) fail("rotation must have a block size that divides the width, ", width, "; got ", block);
-  Stages& stages = call.pass.stages;
-  stages.rotation = static_cast<int>(block);
-  stages.unit_gain = static_cast<int>(!rotation.gain);
-  (rotation.inverse ? stages.signs_last : stages.signs_first) = static_cast<int>(!rotation.signs.empty());
-
-  const auto times_block = [&](double gain) {
-    return rotation.inverse && rotation.gain ? 1 / gain : gain * static_cast<double>(block);
-  };
-  const double gain = rotation.gain.value_or(1 / std::sqrt(block));
-  call.pass.exact.gain = times_block(gain);
-  // A caller's gain is rounded to float32 before it is inverted.
-  call.pass.arguments.gain = static_cast<float>(times_block(rotation.gain ? static_cast<float>(gain) : gain));
-  for (int i = 0; i < kSignPeriod && !rotation.signs.empty(); ++i) {
-    if (rotation.signs[i & (block - 1)] < 0) call.pass.arguments.sign_bits[i / 8] |= 1 << i % 8;
-  }
-}
-
 void choose_back_end(Call& call, Backend backend) {
   Stages& stages = call.pass.stages;
   call.pass.reference = backend == Backend::reference || stages.result == DType::float64 ||
+                        stages.rotation.matrix == DType::float64 ||
                         std::ranges::find(stages.type, DType::float64) != std::end(stages.type);
   stages.across = static_cast<int>(stages.norm != NormKind::none && stages.width > 1 &&
                                    lies_across_rows(*call.input, call.columns));

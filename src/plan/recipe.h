@@ -29,7 +29,6 @@ void check_statistic(std::string_view name, const TensorView& view, const Call& 
 /// The first stage, unless it adds a residual.
 void add_gate(Call& call, const Recipe& recipe, const Operands& operands, bool has_residual);
 void add_norm(Call& call, const Recipe& recipe, const Operands& operands, bool has_residual);
-void add_rotation(Call& call, const Rotation& rotation);
 
 /// Settles what follows from the dtypes and strides of every operand but the statistics.
 void choose_back_end(Call& call, Backend backend);

@@ -2,10 +2,13 @@
 
 #include <algorithm>
 
+#include "kernels/reference/layout.h"
 #include "src/plan/bind.h"
 #include "src/plan/checks.h"
 #include "src/plan/cut.h"
-#include "src/plan/recipe.h"
+#include "src/plan/regroup.h"
+#include "src/plan/rotation.h"
+#include "src/plan/split.h"
 
 namespace preamp::plan {
 namespace {
@@ -56,54 +59,11 @@ struct Needs {
     const Teams teams(call);
     const i64 row_bytes = i64{partial_pitch(stages.width)} * (call.pass.reference ? 8 : 4);
     const bool buffers_rows = call.pass.reference && stages.task != Task::dequantize;
-    scratch = round_up(buffers_rows ? teams.groups * teams.slices * row_bytes : teams.rows * record_bytes, kAlignment);
+    const i64 buffers = teams.groups * teams.slices * reference::buffered_values(stages) * 8;
+    scratch = round_up(buffers_rows ? buffers : teams.rows * record_bytes, kAlignment);
     partials = teams.groups * teams.slices * stages.sums_before() * row_bytes;
   }
   [[nodiscard]] i64 bytes() const { return scratch + partials; }
-};
-
-/// Rotations and scales follow the last axis. Behind a norm over any other axes, or across memory, they are a pass of
-/// their own, with a tensor between the two.
-struct TwoPasses {
-  static bool needed_by(const Call& call) {
-    const Stages& stages = call.pass.stages;
-    return (call.columns != Axes::last_of(call.input->shape) || stages.across != 0) &&
-           (stages.rotation != 0 || stages.quantizer.format != FormatKind::none);
-  }
-
-  TwoPasses(const Call& call, u8* memory) : norm(call) {
-    const Stages& stages = call.pass.stages;
-    const bool backward = stages.task == Task::backward;
-    const Slot joint = backward ? gradient_of(kResult) : kResult;
-    between = TensorView::dense(memory, {backward ? stages.type[joint] : stages.result, call.input->shape},
-                                call.input->device);
-
-    last_axis = start_call({}, "x", between);
-    last_axis.pass.arguments = call.pass.arguments;
-    last_axis.pass.exact = call.pass.exact;
-    last_axis.pass.reference = call.pass.reference;
-    Stages& own = last_axis.pass.stages;
-    own.combined = own.result = between.dtype;
-    for (int Stages::* member : {&Stages::rotation, &Stages::unit_gain, &Stages::signs_first, &Stages::signs_last}) {
-      std::swap(own.*member, norm.pass.stages.*member);
-    }
-    std::swap(own.quantizer, norm.pass.stages.quantizer);
-    std::swap(own.scale_source, norm.pass.stages.scale_source);
-    std::swap(own.given_scale, norm.pass.stages.given_scale);
-    last_axis.put(backward ? kResult : kInput, between);
-    if (call.view[joint] != nullptr) last_axis.put(backward ? kInput : kResult, *call.view[joint]);
-    if (call.view[kCodes] != nullptr) last_axis.put(kCodes, *call.view[kCodes]);
-    norm.put(kCodes, {});
-    norm.put(joint, between);
-  }
-  TwoPasses(const TwoPasses&) = delete;
-  TwoPasses& operator=(const TwoPasses&) = delete;
-
-  [[nodiscard]] i64 between_bytes() const { return round_up<i64>(between.bytes(), kAlignment); }
-
-  TensorView between;
-  Call norm;
-  Call last_axis;
 };
 
 /// It runs before a pass whose tensor-wide scale is measured, and writes only `amax`.
@@ -130,6 +90,8 @@ void visit_passes(Call& call, const Launch& launch, u8* memory, const std::funct
   arguments.scratch = memory;
   arguments.partials = memory + Needs(call).scratch;
   call.pass.sm_margin = launch.sm_margin;
+  bind_rotation(call);
+  regroup_rows(call, visit);
   if (stages.scale_source == ScaleSource::measured) {
     RowPass measuring = measuring_pass(call.pass);
     visit(measuring);
@@ -137,20 +99,16 @@ void visit_passes(Call& call, const Launch& launch, u8* memory, const std::funct
   visit(call.pass);
 }
 
-}  // namespace
-
-// A workspace holds the measured amax, then from the next aligned address any tensor between two passes, then the
-// needs of one pass at a time.
-TensorSpec workspace_of(const Call& call) {
-  i64 bytes = 0;
-  if (TwoPasses::needed_by(call)) {
-    const TwoPasses two(call, nullptr);
-    bytes = two.between_bytes() + std::max(Needs(two.norm).bytes(), Needs(two.last_axis).bytes());
-  } else {
-    bytes = Needs(call).bytes();
-  }
-  if (bytes != 0) return {DType::float32, {(kAlignment + bytes) / 4}};
-  return call.pass.stages.scale_source == ScaleSource::measured ? TensorSpec{DType::float32, {}} : TensorSpec{};
+/// Calls `visit(a call that needs no splitting, the bytes of the tensors between calls that are then in use)`.
+template <class Self, class Visit>
+void for_each_piece(Self& call, u8* memory, i64 used, const Visit& visit) {
+  const Joint joint = joint_of(call);
+  if (joint == Joint::none) return visit(call, used);
+  Halves halves(call, joint, memory == nullptr ? nullptr : memory + used);
+  const bool backward = call.pass.stages.task == Task::backward;
+  used += round_up<i64>(halves.between.bytes(), kAlignment);
+  for_each_piece(backward ? halves.late : halves.early, memory, used, visit);
+  for_each_piece(backward ? halves.early : halves.late, memory, used, visit);
 }
 
 void check_workspace(const TensorView& workspace, const TensorSpec& needed) {
@@ -160,15 +118,24 @@ void check_workspace(const TensorView& workspace, const TensorSpec& needed) {
   check_contiguous("workspace", workspace);
 }
 
+}  // namespace
+
+// A workspace holds the measured amax, then from the next aligned address any tensors between passes, then the needs of
+// one pass at a time.
+TensorSpec workspace_of(const Call& call) {
+  i64 bytes = 0;
+  for_each_piece(call, nullptr, 0,
+                 [&](const Call& piece, i64 used) { bytes = std::max(bytes, used + Needs(piece).bytes()); });
+  if (bytes != 0) return {DType::float32, {(kAlignment + bytes) / 4}};
+  return call.pass.stages.scale_source == ScaleSource::measured ? TensorSpec{DType::float32, {}} : TensorSpec{};
+}
+
 void for_each_pass(Call& call, const Launch& launch, const std::function<void(RowPass&)>& visit) {
   if (launch.sm_margin < 0) fail("sm_margin must be at least 0, got ", launch.sm_margin);
+  check_workspace(launch.workspace, workspace_of(call));
   auto* memory = static_cast<u8*>(launch.workspace.data);
   if (memory != nullptr) memory += kAlignment - reinterpret_cast<std::uintptr_t>(memory) % kAlignment;
-  if (!TwoPasses::needed_by(call)) return visit_passes(call, launch, memory, visit);
-  TwoPasses two(call, memory);
-  const bool backward = call.pass.stages.task == Task::backward;
-  visit_passes(backward ? two.last_axis : two.norm, launch, memory + two.between_bytes(), visit);
-  visit_passes(backward ? two.norm : two.last_axis, launch, memory + two.between_bytes(), visit);
+  for_each_piece(call, memory, 0, [&](Call& piece, i64 used) { visit_passes(piece, launch, memory + used, visit); });
 }
 
 }  // namespace preamp::plan

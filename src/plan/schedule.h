@@ -7,12 +7,10 @@
 
 namespace preamp::plan {
 
-/// It depends on shapes, dtypes, the input's strides and the kind of device, but on no address.
+/// It depends on shapes, dtypes, the input's strides and the device, but on no address.
 TensorSpec workspace_of(const Call& call);
 
-void check_workspace(const TensorView& workspace, const TensorSpec& needed);
-
-/// Visits the passes in the order in which they must run. The call is spent afterwards.
+/// Checks the workspace, then visits the passes in the order in which they must run. The call is spent afterwards.
 void for_each_pass(Call& call, const Launch& launch, const std::function<void(RowPass&)>& visit);
 
 }  // namespace preamp::plan

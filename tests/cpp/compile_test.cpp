@@ -85,6 +85,15 @@ TEST_P(Architecture, EveryOtherKindOfKernelCompiles) {
   expect_compiles({KernelKind::reference});
 }
 
+TEST_P(Architecture, RotationsThroughSharedMemorySpillNothing) {
+  for (const std::int64_t width : {80, 4096, 11008, 14336}) {
+    SCOPED_TRACE(width);
+    expect_in_registers(ImaginaryCall({.rotation = Rotation{}}, {DType::bfloat16, {8192, width}}).pass());
+  }
+  const Recipe fused{{}, Norm{}, Rotation{}, Format{FormatKind::fp8_row}};
+  expect_in_registers(ImaginaryCall(fused, {DType::float16, {8192, 4096}}).pass());
+}
+
 TEST_P(Architecture, TheWidestRowCompiles) {
   const ImaginaryCall call({.norm = Norm{NormKind::layer}, .rotation = Rotation{256}}, {DType::float32, {9, kMaxWidth}},
                            true);

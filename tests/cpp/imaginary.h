@@ -26,7 +26,10 @@ class ImaginaryCall {
       operands.weight = place({x.dtype, plan::Axes::named(norm->dims, x.shape).sizes_in(x.shape)});
       if (norm->kind == NormKind::layer) operands.bias = place(operands.weight);
     }
-    launch = add_outputs(plan_, operands, [this](const TensorSpec& spec) { return place(spec); });
+    const plan::Call call = plan::check_inputs(plan_.recipe(), operands);
+    OutputSpecs specs = plan::outputs_of(plan_.recipe(), call);
+    specs.workspace = plan::workspace_of(call);
+    launch = add_outputs(specs, operands, [this](const TensorSpec& spec) { return place(spec); });
   }
 
   [[nodiscard]] std::vector<RowPass> passes() const {

@@ -25,8 +25,8 @@ class Interface : public testing::TestWithParam<DeviceKind> {
 
   Operands run(const Recipe& recipe, Operands operands) {
     const Plan plan(recipe);
-    const Launch launch =
-        support::add_outputs(plan, operands, [&](const TensorSpec& spec) { return memory_->empty(spec); });
+    const Launch launch = support::add_outputs(plan.outputs(operands), operands,
+                                               [&](const TensorSpec& spec) { return memory_->empty(spec); });
     plan.run(operands, launch);
     return operands;
   }
@@ -87,6 +87,23 @@ TEST_P(Interface, Mxfp4HasKnownBytesAndDecodes) {
   const TensorView decoded = memory_->empty(spec);
   dequantize(format, q, decoded);
   EXPECT_EQ(memory_->read<float>(decoded), (std::vector{4.F, -24.F, 4.F, 0.F}));
+}
+
+TEST_P(Interface, TheBackwardPassOfACallersMatrixTakesItsTranspose) {
+  constexpr std::size_t kOrder = 20;
+  const Plan plan({.rotation = Rotation{.gain = 0.5}});
+  const Operands operands{.rotation_matrix = random({kOrder, kOrder})};
+  const Gradients gradients{.out = random({3, kOrder}), .x = memory_->empty({DType::float32, {3, kOrder}})};
+  plan.backward(operands, gradients);
+  const auto matrix = memory_->read<float>(operands.rotation_matrix);
+  const auto given = memory_->read<float>(gradients.out);
+  const auto result = memory_->read<float>(gradients.x);
+  for (std::size_t at = 0; at < result.size(); ++at) {
+    double exact = 0;
+    for (std::size_t j = 0; j < kOrder; ++j)
+      exact += 0.5 * matrix[at % kOrder * kOrder + j] * given[at / kOrder * kOrder + j];
+    ASSERT_NEAR(result[at], exact, 4e-6);
+  }
 }
 
 TEST_P(Interface, NegativeStridesReverseTheInput) {

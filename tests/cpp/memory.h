@@ -79,9 +79,8 @@ class Memory {
 
 /// Gives a call every output that it needs, from `allocate(spec)`, and returns its Launch.
 template <class Allocate>
-Launch add_outputs(const Plan& plan, Operands& operands, Allocate allocate) {
-  const OutputSpecs specs = plan.outputs(operands);
-  if (!plan.recipe().format) operands.out = allocate(specs.out);
+Launch add_outputs(const OutputSpecs& specs, Operands& operands, Allocate allocate) {
+  if (!specs.data) operands.out = allocate(specs.out);
   operands.residual_out = allocate(specs.residual_out);
   operands.quantized = {allocate(specs.data), allocate(specs.scales), allocate(specs.global_scale)};
   return {.workspace = allocate(specs.workspace)};

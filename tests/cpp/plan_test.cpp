@@ -55,14 +55,14 @@ TEST(Plan, TilesCoverEveryWidthAndOnlyTheWidthOrdersASum) {
     const Geometry plain =
         plan::configure(ImaginaryCall({.norm = Norm{}}, {DType::float32, {1, width}}).pass()).geometry;
     const Recipe chain{.norm = Norm{},
-                       .rotation = Rotation{std::min(width & -width, kMaxRotation)},
+                       .rotation = Rotation{std::min(width & -width, std::int64_t{kLargestWarpBlock})},
                        .format = Format{FormatKind::fp8_1x128}};
     const Geometry fused = plan::configure(ImaginaryCall(chain, {DType::bfloat16, {9999, width}}).pass()).geometry;
     for (const Geometry& geometry : {plain, fused}) {
       ASSERT_GE(geometry.parts * geometry.part_span(), width);
       ASSERT_LT((geometry.parts - 1) * geometry.part_span(), width);
       ASSERT_LT((geometry.tiles - 1) * geometry.span(), width);
-      ASSERT_LE(geometry.threads, 512);
+      ASSERT_LE(geometry.threads, width <= 32768 ? 512 : 640);
     }
     ASSERT_EQ(std::pair(plain.parts, plain.tiles), std::pair(fused.parts, fused.tiles));
     ASSERT_TRUE(plain.tiles == 1 || plain.span() == fused.span());
@@ -83,7 +83,7 @@ TEST(Plan, AMeasuredScaleNeedsItsWorkspace) {
   const Recipe recipe = Plan({.format = Format{FormatKind::nvfp4}}).recipe();
   const ImaginaryCall call(recipe, {DType::bfloat16, {4, 64}});
   EXPECT_EQ(Plan(recipe).outputs(call.operands).workspace.bytes(), 4);
-  EXPECT_THROW(plan::check_forward(recipe, call.operands, {}), ValueError);
+  EXPECT_THROW(support::passes_of(plan::check_forward(recipe, call.operands, {})), ValueError);
 }
 
 TEST(Plan, ChannelsLastOverAllItsAxesIsOneDenseRow) {
@@ -110,9 +110,27 @@ TEST(Plan, EveryLaunchFitsItsGpuAndItsWorkspace) {
       const i64 planned_slices = pass.arguments.slices;
       const plan::Grid grid = plan::spread(config, pass.arguments, capacity);
       ASSERT_LE(dynamic_shared_bytes(config), shared_bytes) << trial;
-      ASSERT_LE(config.geometry.threads, 512) << trial;
+      ASSERT_LE(config.geometry.threads, pass.stages.width <= 32768 ? 512 : 640) << trial;
       ASSERT_TRUE(pass.stages.sums_before() == 0 || pass.arguments.slices <= planned_slices) << trial;
       ASSERT_TRUE(!grid.cooperative || (grid.blocks <= capacity && grid.blocks % config.geometry.parts == 0)) << trial;
+    }
+  }
+}
+
+TEST(Plan, EveryRotationFitsASmallGpu) {
+  constexpr int kSharedBytes = 99 << 10;
+  for (const std::int64_t factor : {1, 12, 20, 28, 180, 924}) {
+    for (std::int64_t block = factor; block <= kMaxRotation; block *= 2) {
+      const Recipe recipe = Plan({{}, Norm{}, Rotation{block}, Format{FormatKind::mxfp8}}).recipe();
+      const ImaginaryCall imaginary(recipe, {DType::float32, {64, 2 * block}});
+      plan::Call call = plan::check_forward(recipe, imaginary.operands, {});
+      call.widest_shared_row = plan::kWidestRowOnAnyGpu;
+      const Launch launch{.workspace = TensorView::dense(nullptr, plan::workspace_of(call))};
+      for (const RowPass& pass : support::passes_of(call, launch)) {
+        const RowConfig config = plan::configure(pass, kSharedBytes);
+        ASSERT_LE(dynamic_shared_bytes(config), kSharedBytes - 1024) << block;
+        ASSERT_LE(config.geometry.threads, 640) << block;
+      }
     }
   }
 }

@@ -12,6 +12,7 @@ int main() try {
       {{Activation::gelu, Norm{NormKind::layer}, Rotation{128, std::vector(128, 1)}, row}, {DType::float32, {8, 2816}}},
       {{{}, Norm{}, Rotation{16}, Format{FormatKind::nvfp4}}, {DType::bfloat16, {4096, 4096}}},
       {{{}, Norm{}, Rotation{32}, Format{FormatKind::mxfp4}}, {DType::bfloat16, {8, 4096}}, true},
+      {{.rotation = Rotation{.signs = std::vector(29568, 1)}}, {DType::bfloat16, {8, 29568}}},
   };
   const auto print = [](const RowPass& pass) {
     std::puts(cuda::Compilation(plan::configure(pass), 90).identity().c_str());

@@ -2,6 +2,7 @@
 
 import torch
 
+import matrices
 import preamp
 import reference
 from helpers import assert_rounds_from
@@ -36,7 +37,7 @@ def exact_results(norm, tensors, given, actual_sum, dims=-1, rotate=None, **opti
     if gate is not None and not before:
         y = reference.glu(gate, y, activation)
     if rotate is not None:
-        y = reference.hadamard(y, rotate.block, torch.tensor(rotate.signs), rotate.gain)
+        y = matrices.hadamard(y, rotate.block, torch.tensor(rotate.signs), rotate.gain)
     return (y, x) if "residual" in tensors else (y,)
 
 

@@ -44,17 +44,6 @@ def glu(gate, up, activation):
     return gate * weight * up.double()
 
 
-def sylvester(size):
-    return torch.tensor([[(-1) ** (i & j).bit_count() for j in range(size)] for i in range(size)], dtype=torch.float64)
-
-
-def hadamard(x, block, signs=None, gain=None):
-    blocks = x.double().unflatten(-1, (-1, block))
-    if signs is not None:
-        blocks = blocks * signs.to(blocks)
-    return (blocks @ sylvester(block).to(x.device)).flatten(-2) * (block**-0.5 if gain is None else gain)
-
-
 def encode(values, element):
     """Saturating codes, one to a byte."""
     clipped = np.clip(values, -LARGEST[element], LARGEST[element])

@@ -7,6 +7,7 @@ import pytest
 import torch
 import torch.utils.checkpoint
 
+import matrices
 import preamp
 import reference
 from gradients import assert_close_to_exact, check_norm
@@ -173,7 +174,7 @@ def test_glu(device, activation, dtype, backend):
 def test_a_rotation_goes_back_through_its_transpose(device, inverse):
     rotation = preamp.Hadamard(64, signs=torch.randn(64).sign(), gain=0.3)
     x, incoming = randn(2, 9, 64, device=device, dtype=torch.float32)
-    matrix = reference.hadamard(torch.eye(64, device=device), 64, torch.tensor(rotation.signs), 0.3)
+    matrix = matrices.hadamard(torch.eye(64, device=device), 64, torch.tensor(rotation.signs), 0.3)
     (gradient,) = gradients_of(preamp.hadamard, {"x": x}, incoming, rotation=rotation, inverse=inverse)
     assert_rounds_from(gradient, incoming.double() @ (matrix.inverse() if inverse else matrix).T)
 

@@ -7,6 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+import matrices
 import preamp
 import reference
 from helpers import (
@@ -47,7 +48,7 @@ def check_chain(device, head, rotate, format, rows, width, dtype, scale=None):
     rotated = y
     if rotate:
         rotated = preamp.hadamard(y, rotate)
-        assert_rounds_from(rotated, reference.hadamard(y, rotate))
+        assert_rounds_from(rotated, matrices.hadamard(y, rotate))
 
     q, fused_total = run(head, x, other, weight, rotate=rotate, quantize=format, scale=scale, unquantized=rows % 2 == 1)
     assert_quantizes(q, rotated, scale)

@@ -70,6 +70,20 @@ def test_a_first_call_inside_capture_replays_on_new_values():
         scale /= 3
 
 
+def test_a_graph_outlives_the_tables_that_its_first_call_made():
+    x, signs = randn(4, 44 * 64, device="cuda"), torch.randn(44 * 64).sign()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        captured = preamp.hadamard(x, preamp.Hadamard(signs=signs))
+    preamp._run._plans.clear()
+    preamp._plan._cached_recipe.cache_clear()
+    # These would reuse the memory of its signs.
+    for gain in range(1, 9):
+        preamp.hadamard(x, preamp.Hadamard(signs=-signs, gain=gain))
+    graph.replay()
+    assert_same_bits(captured, preamp.hadamard(x * signs.to(x)))
+
+
 @pytest.mark.parametrize("mode", ["off", "wait", "release"])
 def test_each_kernel_reads_what_the_one_before_wrote(mode):
     def relay(x, mode, between):

@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+import matrices
 import preamp
 import reference
 from gradients import check_norm
@@ -45,7 +46,7 @@ def test_gates_and_rotations_in_float64(device, activation):
     assert_rounds_from(y, reference.glu(gate, up.float(), activation))
     rotation = preamp.Hadamard(256, signs=torch.randn(256).sign(), gain=0.1)
     rotated = preamp.hadamard(y, rotation)
-    assert_rounds_from(rotated, reference.hadamard(y, 256, torch.tensor(rotation.signs), 0.1))
+    assert_rounds_from(rotated, matrices.hadamard(y, 256, torch.tensor(rotation.signs), 0.1))
     assert_rounds_from(preamp.hadamard(rotated, rotation, inverse=True), y)
 
 

@@ -28,6 +28,15 @@ def exercise_kernels():
         q, _ = next(norms)(x, x[-1].clone(), residual=residual, residual_out=residual if rows > 2 else None, **options)
         if rows < 200:
             preamp.glu(x, q.dequantize(), **options)
+    # Rotations through shared memory: sliced, in place, in short lines, with spare columns, and by a caller's matrix.
+    for rows, block in [(2, 65536), (2, 40960), (3, 4096), (5, 2880), (67, 12), (9, 80), (3, 896)]:
+        x = randn(rows, block, device="cuda", dtype=next(dtypes))
+        preamp.rms_norm(x, rotate=preamp.Hadamard(signs=torch.randn(block).sign()), quantize="fp8_row")
+    preamp.hadamard(
+        randn(40, 1024, device="cuda"), sm_margin=torch.cuda.get_device_properties().multi_processor_count - 2
+    )
+    for order in (17, 64):
+        preamp.hadamard(randn(5, 3 * order, device="cuda"), randn(order, order, device="cuda"))
     # Enough rows for blocks to loop.
     preamp.rms_norm(x := randn(1500, 2880, device="cuda"), x[0], rotate=32, quantize="fp8_row")
     for shape, dims, options in [

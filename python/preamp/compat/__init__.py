@@ -1,0 +1,1 @@
+"""Other packages' functions, with their signatures and results, on preamp's kernels."""
