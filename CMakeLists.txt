@@ -31,7 +31,7 @@ add_custom_command(
   VERBATIM)
 
 file(GLOB host_sources CONFIGURE_DEPENDS src/*.cpp src/plan/*.cpp src/rotation/*.cpp src/cuda/*.cpp src/cpu/backend.cpp src/cpu/bands.cpp
-     src/cpu/reference.cpp)
+     src/cpu/reference.cpp src/cpu/scales.cpp)
 add_library(preamp STATIC ${host_sources} embedded_sources.cpp)
 add_library(preamp::preamp ALIAS preamp)
 target_include_directories(preamp PUBLIC include)
@@ -55,7 +55,7 @@ endif()
 
 if(PREAMP_PYTHON)
   find_package(tvm_ffi CONFIG REQUIRED)
-  add_library(preamp_bindings MODULE bindings/module.cpp)
+  add_library(preamp_bindings MODULE bindings/module.cpp bindings/scales.cpp)
   target_link_libraries(preamp_bindings PRIVATE preamp tvm_ffi::header tvm_ffi::shared)
   install(TARGETS preamp_bindings DESTINATION preamp)
 endif()

@@ -7,7 +7,7 @@ import json
 import os
 import platform
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +16,13 @@ import torch
 from benchmarks import first_call, list_report, norm_report, report, timing
 from benchmarks.cases import CHAINS, CPU_ONLY_CHAINS, cases
 from benchmarks.contenders import CONTENDERS, installed
-from benchmarks.measure import AnyCase, gemm_rate, measure, roof_rate
+from benchmarks.measure import AnyCase, ListedCase, gemm_rate, measure, roof_rate
 from benchmarks.norm_cases import norm_cases
-from benchmarks.rotations import RotationCase, rotation_cases
+from benchmarks.rotations import rotation_cases
+from benchmarks.training import training_cases
 
 DISTRIBUTIONS = {"flashinfer": "flashinfer-python", "cudnn": "nvidia-cudnn-frontend", "quack": "quack-kernels"}
-LISTED_SUITES = {"rotations": rotation_cases}
+LISTED_SUITES: dict[str, Callable[[str], Sequence[AnyCase]]] = {"rotations": rotation_cases, "training": training_cases}
 SUITES = ["chains", "norms", *LISTED_SUITES]
 MODEL_WIDTHS = [2880, 4096, 5120, 7168, 8192]
 # (rows, width). Tuning torch.compile takes seconds a case, so some row counts have one width only.
@@ -74,6 +75,8 @@ def choose_cases(arguments: argparse.Namespace, suite: str) -> list[AnyCase]:
 def run_suite(arguments: argparse.Namespace, suite: str, chosen: list[AnyCase]) -> str:
     device = arguments.device
     names = installed(device) if arguments.peers is None else ["preamp", *arguments.peers]
+    if suite == "training" and arguments.peers != []:
+        names = ["preamp", "torchao"]
     results = describe(device, names) | {"roof_bytes_per_us": roof_rate(device)}
     if device == "cuda":
         results["flops_per_us"] = gemm_rate()
@@ -84,7 +87,7 @@ def run_suite(arguments: argparse.Namespace, suite: str, chosen: list[AnyCase]) 
     records = measure(chosen, names, device, arguments.processes)
     results["cases"] = sorted(records, key=lambda case: order.index((case["chain"], case["variant"])))
     for case, record in zip(chosen, results["cases"], strict=True):
-        if isinstance(case, RotationCase):
+        if isinstance(case, ListedCase):
             roof = case.bytes_moved / results["roof_bytes_per_us"]
             record["goal_us"] = case.goal(roof, record["elementwise_us"], results.get("flops_per_us", 0))
 

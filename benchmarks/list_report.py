@@ -19,12 +19,15 @@ def _line(case: Record, results: Record) -> list[str]:
 
 def write(results: Record, path: Path, title: str) -> str:
     header = ["Case", "Input", "preamp", "Share of the roof", "Goal", "Best peer", "`torch.neg`"]
+    timed = [case for case in results["cases"] if case["host_us"]]
+    hosts = [[case["chain"], case["variant"], _time(case["host_us"]["preamp"])] for case in timed]
     sections = [
         f"# {title} on {results['hardware']}",
         f"With {', '.join(f'{package} {version}' for package, version in results['versions'].items())}. "
         f"The roof is {results['roof_bytes_per_us'] / 1000:.0f} GB/s. Times are microseconds, and † marks one over its "
         "goal.",
         table(header, (_line(case, results) for case in results["cases"])),
+        *(["Host time of one Python call:", table(["Case", "Input", "preamp"], hosts)] if hosts else []),
         *failures(results),
     ]
     text = "\n\n".join(sections) + "\n"

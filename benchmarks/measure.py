@@ -19,9 +19,11 @@ from benchmarks.contenders import CONTENDERS, Call
 from benchmarks.norm_cases import NormCase
 from benchmarks.norm_contenders import NORM_CONTENDERS
 from benchmarks.rotations import RotationCase
+from benchmarks.training import TrainingCase
 
 Record = dict[str, Any]
 AnyCase = Case | NormCase
+ListedCase = RotationCase | TrainingCase  # these know their contenders and their goals
 
 
 def roof_rate(device: str) -> float:
@@ -41,7 +43,7 @@ def gemm_rate() -> float:
 
 
 def _call(name: str, case: AnyCase, inputs: Any) -> Call | None:
-    if isinstance(case, RotationCase):
+    if isinstance(case, ListedCase):
         return case.call(name, inputs)
     return CONTENDERS[name](case, inputs) if isinstance(case, Case) else NORM_CONTENDERS[name](case, inputs)
 
@@ -77,7 +79,7 @@ def _measure(case: AnyCase, record: Record) -> Record:
         calls = [call for inputs in sets if (call := _call(name, case, inputs))]
         record["us"][name] = min(_time(case, calls), record["us"][name] or math.inf)
         if case.times_host and (name != "eager" or "," not in case.name):
-            record["host_us"][name] = timing.on_host(calls, 100, repeats=9)
+            record["host_us"][name] = timing.on_host(calls, 4 if "calls" in case.name else 100, repeats=9)
     return record
 
 

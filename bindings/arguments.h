@@ -36,10 +36,29 @@ class Arguments {
     for (const auto& [view, name] : std::span(inputs).first(count)) read(view, name);
   }
 
-  void read_scale(Operands& operands) {
+  template <class Tensors>
+  void read_scale(Tensors& operands) {
     const tvm::ffi::AnyView scale = next();
     operands.scale_value = scale.as<float>();
     if (!operands.scale_value) read_view(operands.scale, scale, "scale");
+  }
+
+  /// What few calls have.
+  void read_extras(Operands& operands) {
+    read(operands.rotation_matrix, "rotation");
+    read(operands.valid_rows, "valid_rows");
+    read(operands.group_offsets, "group_offsets");
+    read(operands.amax, "amax");
+    read(operands.random_state, "random_state");
+    read(operands.columnwise);
+  }
+
+  void read_extras(Gradients& gradients) {
+    read_scale(gradients);
+    read(gradients.amax, "amax");
+    read(gradients.random_state, "random_state");
+    read(gradients.quantized);
+    read(gradients.columnwise);
   }
 
   /// The outputs that a backward pass reads.

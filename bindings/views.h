@@ -27,6 +27,9 @@ inline DType dtype_of(DLDataType type, const char* name) {
       {{kDLFloat4_e2m1fn, 4, 2}, DType::float4_e2m1x2},
       {{kDLInt, 8, 1}, DType::int8},
       {{kDLFloat, 64, 1}, DType::float64},
+      {{kDLInt, 32, 1}, DType::int32},
+      {{kDLInt, 64, 1}, DType::int64},
+      {{kDLUInt, 8, 1}, DType::uint8},
   };
   for (const Known& known : kKnown) {
     if (known.type == type) return known.dtype;

@@ -5,6 +5,21 @@
 
 namespace preamp::device {
 
+/// Four adjacent lanes hold half a sector of FP4 codes in each chunk, and `first` is where the thread's first goes.
+/// Pairs of lanes trade chunks, so that a store fills the sector.
+template <int kChunks, class Wanted>
+PREAMP_INLINE void store_in_sectors(u8* first, const Fragment<DType::float4_e2m1x2, kChunks>& codes, Wanted wanted) {
+  const bool odd = thread_index() % 2 != 0;
+  PREAMP_UNROLL
+  for (int k = 0; k < kChunks; k += 2) {
+    const u32 low = codes.chunk[k].word[0];
+    const u32 high = codes.chunk[k + 1].word[0];
+    const u32 received = shuffle_xor(odd ? low : high, 1);
+    const u32 words[] = {odd ? received : low, odd ? high : received};
+    if (wanted(k)) write_piece<8>(first + k * 16 + (odd ? 12 : 0), words, 0);
+  }
+}
+
 /// An aligned, dense row moves in wide pieces. Its last elements, and every other row, move in narrow ones.
 template <Slot kSlot, RowConfig kConfig>
 class AlongRows {
@@ -32,6 +47,10 @@ class AlongRows {
   }
 
   PREAMP_INLINE void store(Fragment<kType, kChunks> fragment) const {
+    if constexpr (kType == DType::float4_e2m1x2 && kConfig.stages.tiled != 0 && kDense && kAccess.bytes >= 8 &&
+                  kWidth % 64 == 0) {
+      return store_in_sectors(address(0, 0), fragment, [&](int k) { return place_.live && place_.holds(k); });
+    }
     constexpr bool kExchanges = kAligned && kType == DType::float32 && kLanes > 1 &&
                                 kConfig.geometry.interleaved == 0 && kWidth % (2 * kChunk) == 0;
     const int odd = static_cast<int>(place_.lane % 2);

@@ -4,6 +4,8 @@
 #include "kernels/combine.h"
 #include "kernels/gradient_sum.h"
 #include "kernels/normalize.h"
+#include "kernels/peak.h"
+#include "kernels/quantize.h"
 #include "kernels/rotate.h"
 
 namespace preamp::device {
@@ -54,9 +56,10 @@ class Backward {
     return Exchange<0, Projections, kConfig>(arguments, place).peek();
   }
 
-  PREAMP_INLINE Backward(const RowArguments& arguments, const Place<kConfig>& place, float /*tensor_value*/)
+  PREAMP_INLINE Backward(const RowArguments& arguments, const Place<kConfig>& place, float tensor_value)
       : affine_(Affine<kConfig>::load_early(arguments, place)),
-        modulation_(Modulation<kConfig>::load_early(arguments, place)) {}
+        modulation_(Modulation<kConfig>::load_early(arguments, place)),
+        scaler_(arguments, tensor_value) {}
 
   PREAMP_INLINE void begin(const RowArguments& arguments, const Place<kConfig>& place, const Row& row) {
     if constexpr (kStages.norm != NormKind::none) projections_ = project(arguments, place, row);
@@ -73,7 +76,7 @@ class Backward {
     const auto input = zero_unless(place.real || !kStages.sums(kResidualGate), get<kInput>(row.values));
     if constexpr (kStages.gate == Activation::none) {
       const auto residual_gate = load<kResidualGate>(arguments, place);
-      store_values<gradient_of(kInput)>(arguments, place, [&](int k, int i) {
+      store_input_gradient(arguments, place, [&](int k, int i) {
         return kStages.has(kResidualGate) ? combined[k][i] * residual_gate.chunk[k][i] : combined[k][i];
       });
       store_values<gradient_of(kSecond)>(arguments, place, [&](int k, int i) { return combined[k][i]; });
@@ -90,6 +93,7 @@ class Backward {
   }
 
   PREAMP_INLINE void end(const RowArguments& arguments, const Route<kConfig>& route) {
+    if constexpr (kStages.folds_amax != 0) peak_.template fold_into<0>(arguments.amax);
     weight_.flush(arguments, route);
     bias_.flush(arguments, route);
     residual_gate_.flush(arguments, route);
@@ -125,6 +129,20 @@ class Backward {
       return weighted_gradient(k, i) * affine.gain(k, i);
     }
   };
+
+  template <class Value>
+  PREAMP_INLINE void store_input_gradient(const RowArguments& arguments, const Place<kConfig>& place, Value value) {
+    if constexpr (kStages.folds_amax == 0 && !quantizes(kStages)) {
+      store_values<gradient_of(kInput)>(arguments, place, value);
+    } else {
+      // LayerNorm leaves a value in the columns past the row.
+      const auto gradient = FragmentOf<gradient_of(kInput), kConfig>::of(
+          [&](int k, int i) { return place.holds(k, i) ? value(k, i) : 0.F; });
+      store<gradient_of(kInput)>(arguments, place, gradient);
+      if constexpr (kStages.folds_amax != 0) peak_.add(gradient, place.live);
+      if constexpr (quantizes(kStages)) quantize(arguments, place, gradient, scaler_, 0);
+    }
+  }
 
   [[nodiscard]] PREAMP_INLINE Terms terms_of(const RowArguments& arguments, const Place<kConfig>& place,
                                              const Row& row) const {
@@ -186,6 +204,8 @@ class Backward {
 
   Affine<kConfig> affine_;
   Modulation<kConfig> modulation_;
+  Scaler<kConfig> scaler_;
+  Peak<kStages.type[gradient_of(kInput)], kConfig.geometry.threads> peak_;
   Projections projections_{};
   GradientSum<kWeight, kConfig> weight_;
   GradientSum<kBias, kConfig> bias_;

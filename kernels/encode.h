@@ -68,10 +68,29 @@ PREAMP_INLINE Chunk<kQuantizer.element> encode_chunk(const Chunk<kType>& chunk, 
   return codes;
 }
 
+/// `round_randomly`, two elements at a time.
+template <DType kType>
+PREAMP_INLINE Chunk<DType::float4_e2m1x2> encode_randomly(const Chunk<kType>& chunk, float multiplier, u32 first_noise,
+                                                          u32 second_noise) {
+  const float factor = multiplier * kToCodeUnits;
+  u32 pair[4];
+  PREAMP_UNROLL
+  for (int w = 0; w < 4; ++w) {
+    // Read as bfloat16, the bits are in the same order.
+    const u32 halves = bf16_pair_clamp(pack_pair<DType::float16>(chunk[2 * w] * factor, chunk[2 * w + 1] * factor),
+                                       kLargestInCodeUnits * 0x10001);
+    const u32 rounded = halves * (1 << kNoiseShift) + noise_of_pair(w < 2 ? first_noise : second_noise, w);
+    // Each code and its sign are now the top of a half.
+    pair[w] = select_bits(0x80008000, halves, rounded);
+  }
+  const u32 low = permute(pair[0], pair[1], 0x7351);
+  const u32 high = permute(pair[2], pair[3], 0x7351);
+  return {{select_bits(0xf0f0f0f0, permute(low, high, 0x7632), permute(low, high, 0x5410) >> 4)}};
+}
+
 /// For a computed scale: the codes of a group that is not finite are zero.
-template <Quantizer kQuantizer, DType kType>
-PREAMP_INLINE Chunk<kQuantizer.element> encode_or_zero(const Chunk<kType>& chunk, float multiplier) {
-  Chunk<kQuantizer.element> codes = encode_chunk<kQuantizer>(chunk, multiplier);
+template <DType kElement>
+PREAMP_INLINE Chunk<kElement> zero_if_poisoned(Chunk<kElement> codes, float multiplier) {
   PREAMP_UNROLL
   for (u32& word : codes.word) word = multiplier == multiplier ? word : 0;
   return codes;
@@ -87,6 +106,32 @@ PREAMP_INLINE Chunk<kType> infinities_to_nan(Chunk<kType> chunk) {
     for (u32& word : chunk.word) word = pair_multiply_add<kType>(word, 0, word);
     return chunk;
   }
+}
+
+/// `row` and `first_column` place the fragment for stochastic rounding.
+template <RowConfig kConfig, bool kKeepsNan, DType kType, int kChunks>
+PREAMP_INLINE auto encode_fragment(const Fragment<kType, kChunks>& values, const float (&multiplier)[kChunks],
+                                   u64 stream, i64 row, u32 first_column) {
+  constexpr Quantizer kQuantizer = kConfig.stages.quantizer;
+  constexpr int kStep = kConfig.geometry.step();
+  constexpr bool kPaired = kStep == kRandomPairDistance && kChunks % 2 == 0;
+  Fragment<kQuantizer.element, kChunks> codes;
+  [[maybe_unused]] RandomWords noise{};
+  PREAMP_UNROLL
+  for (int k = 0; k < kChunks; ++k) {
+    if constexpr (kConfig.stages.stochastic != 0) {
+      const u32 column = first_column + k * kStep;
+      const bool second = (kPaired ? k : column / kRandomPairDistance) % 2 != 0;
+      if (!kPaired || !second) noise = random_words(stream, row, column);
+      codes.chunk[k] = encode_randomly(values.chunk[k], multiplier[k], second ? noise.word[2] : noise.word[0],
+                                       second ? noise.word[3] : noise.word[1]);
+    } else {
+      codes.chunk[k] =
+          encode_chunk<kQuantizer>(kKeepsNan ? infinities_to_nan(values.chunk[k]) : values.chunk[k], multiplier[k]);
+    }
+    if constexpr (!kKeepsNan) codes.chunk[k] = zero_if_poisoned(codes.chunk[k], multiplier[k]);
+  }
+  return codes;
 }
 
 }  // namespace preamp::device

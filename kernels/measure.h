@@ -14,7 +14,7 @@ PREAMP_INLINE float accumulate(const Floats (&value)[kChunks], Step step) {
   return fold_chunks<kGeometry>(by_chunk);
 }
 
-struct ScaledMoments {
+struct alignas(kMomentBytes) ScaledMoments {
   Moments moments;  // of a row times the factor
   float factor;
 };

@@ -46,8 +46,12 @@ PREAMP_INLINE void prefetch_ahead(const RowArguments& arguments, const Place<kCo
   if constexpr (kConfig.stages.streams(kSlot) && kConfig.geometry.prefetches != 0 &&
                 kAccess.pattern == Pattern::dense) {
     constexpr u32 kItem = item_bytes(kConfig.stages.type[kSlot]);
-    const i64 row = place.row + arguments.rows_ahead;
-    if (place.leads_part() && row < place.end_row) {
+    const i64 row = place.row + (Route<kConfig>::kBackwards ? -arguments.rows_ahead : arguments.rows_ahead);
+    // The tiles of a band share out its rows.
+    const bool leads = kConfig.stages.tiled != 0
+                           ? place.lane == 0 && place.row_in_block % kConfig.geometry.tiles == place.tile
+                           : place.leads_part();
+    if (leads && static_cast<u64>(row) < static_cast<u64>(place.end_row)) {
       const u8* const start =
           start_of<kSlot, kConfig>(arguments, row) + place.part * kConfig.geometry.part_span() * kItem;
       const u32 skipped = kAccess.bytes == kWidestAccess ? 0 : (0 - reinterpret_cast<u64>(start)) % kWidestAccess;

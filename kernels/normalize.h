@@ -96,11 +96,15 @@ PREAMP_INLINE auto normalize(const RowArguments& arguments, const Place<kConfig>
     return row;
   } else {
     Measured<kConfig> measured;
-    if constexpr (kConfig.geometry.parts == 1) {
+    if constexpr (kConfig.stages.tiled != 0) {
+      measured.adopt(place, row, reinterpret_cast<const ScaledMoments*>(arguments.moments)[place.row]);
+    } else if constexpr (kConfig.geometry.parts == 1) {
       measured.measure(place, row, arguments.eps);
     } else {
       PartMoments<kConfig>::gather(measured, arguments, place, row, peeked);
     }
+    if (kConfig.stages.saves_moments != 0 && place.leads_row())
+      reinterpret_cast<ScaledMoments*>(arguments.moments)[place.row] = {measured.moments, measured.factor};
     const float inverse = measured.inverse_rms(arguments.eps);
     const auto affine = early.or_load(arguments, place);
     const auto modulation = Modulation<kConfig>::load(arguments, place);

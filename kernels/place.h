@@ -12,12 +12,17 @@ struct Route {
   /// Otherwise the grid is the shares, and the rows are one group.
   static constexpr bool kSliced = kParts > 1 || kConfig.stages.sums_before() > 0;
 
+  static constexpr bool kCounts = kConfig.stages.limits_rows();
+  /// The next pass starts with the rows that this one leaves in the cache.
+  static constexpr bool kBackwards = kConfig.stages.task == Task::measure && kConfig.geometry.persistent == 0;
+
   u32 team;
   u32 part = 0;
   u32 block;
   u32 stride = grid_blocks();
   i64 first_row = 0;
   i64 end_row;
+  u32 end_block;
   bool stores = true;  // not in the steps before the last
 
   /// A step that merges records needs one part of each row.
@@ -28,7 +33,12 @@ struct Route {
     return static_cast<u32>(arguments.groups * arguments.slices) * parts_in_step(arguments);
   }
 
-  PREAMP_INLINE Route(const RowArguments& arguments, u32 share) : team(share), block(share), end_row(arguments.rows) {
+  PREAMP_INLINE Route(const RowArguments& arguments, u32 share)
+      : team(share), block(share), end_row(valid_rows(kConfig.stages, arguments)), end_block(arguments.row_blocks) {
+    // A column-wise copy has zeros in place of the rows that are not valid.
+    if constexpr (kCounts && (kConfig.stages.copies_columns == 0 || kConfig.stages.task == Task::measure))
+      end_block = static_cast<u32>(blocks_of_rows(kConfig, end_row));
+    if constexpr (kBackwards) block = arguments.row_blocks - 1 - share;
     if constexpr (kParts > 1) {
       team = parts_in_step(arguments) == 1 ? share : share / kParts;
       part = parts_in_step(arguments) == 1 ? 0 : share % kParts;
@@ -45,7 +55,10 @@ struct Route {
     }
   }
 
-  [[nodiscard]] PREAMP_INLINE u32 block_at(u32 turn) const { return block + turn * stride; }
+  [[nodiscard]] PREAMP_INLINE u32 block_at(u32 turn) const {
+    constexpr u32 kTogether = at_least(kConfig.geometry.band_turns, 1);
+    return (block + turn / kTogether * stride) * kTogether + turn % kTogether;
+  }
 };
 
 /// Elements that a thread does not hold are zero between stages, so reductions and rotations need no mask.
@@ -75,7 +88,12 @@ struct Place {
         live(route.stores),
         part(route.part),
         phase(turn % 2) {
-    if constexpr (kGeometry.whole_rows == 0) {
+    if constexpr (kConfig.stages.tiled != 0) {
+      row_in_block = tile;
+      tile = route.block_at(turn) % kGeometry.tiles;
+      block_row = i64{route.block_at(turn) / kGeometry.tiles} * kTileSide;
+      row = block_row + row_in_block;
+    } else if constexpr (kGeometry.whole_rows == 0) {
       tile += route.block_at(turn) * kTilesPerBlock;
       row = tile / kGeometry.tiles;
       tile %= kGeometry.tiles;
@@ -91,10 +109,12 @@ struct Place {
       row = block_row + row_in_block;
     }
     if constexpr (kGeometry.splits_rows != 0) live = tile * grid_portions() / kGeometry.tiles == portion_index();
-    if constexpr (kGeometry.whole_rows != 0 ? kGeometry.block_rows() > 1 : kGeometry.tiles % kTilesPerBlock != 0) {
+    constexpr bool kSeveral =
+        kGeometry.whole_rows != 0 ? kGeometry.block_rows() > 1 : kGeometry.tiles % kTilesPerBlock != 0;
+    if constexpr (kSeveral || kConfig.stages.tiled != 0 || kGeometry.band_turns != 0) {
       real = row < end_row;
       live = live && real;
-      row = real ? row : end_row - 1;
+      row = real ? row : end_row - (Route<kConfig>::kCounts && end_row == 0 ? 0 : 1);
     }
     if constexpr (kGeometry.interleaved != 0) {
       first_column = part * kGeometry.part_span() + (lane * kGeometry.tiles + tile) * kChunk;

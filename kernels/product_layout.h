@@ -10,8 +10,6 @@ namespace preamp {
 
 inline constexpr int kTileColumns = 8;
 
-PREAMP_INLINE constexpr int log2_of(int power) { return power <= 1 ? 0 : 1 + log2_of(power / 2); }
-
 struct ProductLayout {
   int order;
   int block;  // or half of one

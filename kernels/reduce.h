@@ -5,12 +5,6 @@
 
 namespace preamp::device {
 
-PREAMP_INLINE constexpr int next_power_of_two(int value) {
-  int power = 1;
-  while (power < value) power *= 2;
-  return power;
-}
-
 /// Adds the upper half to the lower until one value is left, as if padded with zeros to a power of two.
 template <int kCount, int kApart = 1>
 PREAMP_INLINE float fold_halves(const float (&value)[kCount], int first = 0) {
@@ -116,6 +110,14 @@ PREAMP_INLINE u32 peak_of(const Chunk<kType>& chunk) {
   return peak;
 }
 
+template <DType kType, int kChunks>
+PREAMP_INLINE u32 peak_of(const Fragment<kType, kChunks>& fragment) {
+  u32 peak = peak_of(fragment.chunk[0]);
+  PREAMP_UNROLL
+  for (int k = 1; k < kChunks; ++k) peak = larger_magnitude<kType>(peak, peak_of(fragment.chunk[k]));
+  return peak;
+}
+
 template <DType kType>
 PREAMP_INLINE int peak_bits(u32 peak) {
   if constexpr (kType == DType::float32) {
@@ -123,15 +125,6 @@ PREAMP_INLINE int peak_bits(u32 peak) {
   } else {
     return magnitude_bits(unpack_pair<kType>(larger_magnitude<kType>(peak, permute(peak, 0, 0x1032)), 1));
   }
-}
-
-/// The bits of the largest magnitude that each group of kThreads threads holds.
-template <int kThreads, DType kType, int kChunks, RowConfig kConfig>
-PREAMP_INLINE int amax_over_threads(const Fragment<kType, kChunks>& fragment, const Place<kConfig>& place) {
-  u32 peak = peak_of(fragment.chunk[0]);
-  PREAMP_UNROLL
-  for (int k = 1; k < kChunks; ++k) peak = larger_magnitude<kType>(peak, peak_of(fragment.chunk[k]));
-  return max_over_threads<kThreads>(peak_bits<kType>(peak), place);
 }
 
 }  // namespace preamp::device

@@ -43,7 +43,7 @@ class Ring {
   }
 
   PREAMP_INLINE void start(u32 turn, u32 index) const {
-    if (route_.block_at(turn) < arguments_.row_blocks) {
+    if (route_.block_at(turn) < route_.end_block) {
       start_stage(arguments_, Place<kConfig>(route_, turn), dynamic_shared() + index * kStageBytes);
     }
     end_batch_of_copies();

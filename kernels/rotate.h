@@ -11,19 +11,20 @@ namespace preamp::device {
 template <RowConfig kConfig>
 PREAMP_INLINE u32 sign_position(i64 row, u32 column) {
   constexpr Rotator kRotator = kConfig.stages.rotation;
-  constexpr u32 kSlices = kRotator.signs / greatest_common_divisor(kRotator.signs, kConfig.stages.width);
-  constexpr u32 kPeriod = sign_period(kRotator.signs);
+  constexpr int kSigns = at_least(kRotator.signs, 1);
+  constexpr u32 kSlices = kSigns / greatest_common_divisor(kSigns, kConfig.stages.width);
+  constexpr u32 kPeriod = sign_period(kSigns);
   const auto slice = static_cast<u32>(static_cast<u64>(row) % kSlices);
   if constexpr (kRotator.outer == 0) return (slice * kConfig.stages.width + column) % kPeriod;
   return ((column / kRotator.run() * kSlices + slice) * kRotator.run() + column % kRotator.run()) % kPeriod;
 }
 
-template <RowConfig kConfig, DType kType, int kChunks>
-PREAMP_INLINE auto flip_signs(const RowArguments& arguments, const Place<kConfig>& place,
-                              Fragment<kType, kChunks> row) {
+/// `signs_of(k)` has a bit for each element of chunk k.
+template <DType kType, int kChunks, class Signs>
+PREAMP_INLINE auto flip_signs(Fragment<kType, kChunks> row, Signs signs_of) {
   PREAMP_UNROLL
   for (int k = 0; k < kChunks; ++k) {
-    const u32 bits = sign_byte(kConfig.stages, arguments, sign_position<kConfig>(place.row, place.column(k)));
+    const u32 bits = signs_of(k);
     PREAMP_UNROLL
     for (int w = 0; w < Chunk<kType>::kWords; ++w) {
       // The product has two copies of the bits, which put neighbours at the top of the two halves.
@@ -40,14 +41,17 @@ PREAMP_INLINE auto rotate(const RowArguments& arguments, const Place<kConfig>& p
   if constexpr (kRotator.block == 0) {
     return row;
   } else {
-    if constexpr (kRotator.signs_first != 0) row = flip_signs(arguments, place, row);
+    const auto signs_of = [&](int k) {
+      return sign_byte(kConfig.stages, arguments, sign_position<kConfig>(place.row, place.column(k)));
+    };
+    if constexpr (kRotator.signs_first != 0) row = flip_signs(row, signs_of);
     Fragment<kResult, kChunks> rotated;
     if constexpr (kRotator.is_shared()) {
       rotated = RotationInBlock<kConfig>::template rotate<kResult>(arguments, place, row);
     } else {
-      rotated = rotate_in_warp<kResult, kConfig>(row, arguments.gain);
+      rotated = rotate_in_warp<kResult, kRotator, kConfig.geometry>(row, arguments.gain);
     }
-    if constexpr (kRotator.signs_last != 0) rotated = flip_signs(arguments, place, rotated);
+    if constexpr (kRotator.signs_last != 0) rotated = flip_signs(rotated, signs_of);
     return rotated;
   }
 }

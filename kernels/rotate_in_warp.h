@@ -42,11 +42,11 @@ PREAMP_INLINE void multiply_by_sylvester(Floats (&value)[kChunks], const Fragmen
 
 PREAMP_INLINE constexpr bool on_tensor_cores(int block, DType type) { return block >= 16 && type != DType::float32; }
 
-template <DType kResult, RowConfig kConfig, DType kType, int kChunks>
+template <DType kResult, Rotator kRotator, Geometry kGeometry, DType kType, int kChunks>
 PREAMP_INLINE auto rotate_blocks(const Fragment<kType, kChunks>& row, float gain) {
-  constexpr int kBlock = kConfig.stages.rotation.block;
+  constexpr int kBlock = kRotator.block;
   // An orthonormal block of 16 is finished by the product alone: its entries are exactly 1/4.
-  constexpr bool kFinished = kBlock == 16 && on_tensor_cores(kBlock, kType) && kConfig.stages.rotation.unit_gain != 0;
+  constexpr bool kFinished = kBlock == 16 && on_tensor_cores(kBlock, kType) && kRotator.unit_gain != 0;
   Floats value[kChunks];
   if constexpr (on_tensor_cores(kBlock, kType)) {
     multiply_by_sylvester<kBlock>(value, row, kFinished ? 0.25F : 1.F / kBlock);
@@ -55,13 +55,13 @@ PREAMP_INLINE auto rotate_blocks(const Fragment<kType, kChunks>& row, float gain
   }
   PREAMP_UNROLL
   for (int distance = on_tensor_cores(kBlock, kType) ? kQuadSpan : 1; distance < kBlock; distance *= 2)
-    butterflies<kConfig.geometry>(value, distance);
+    butterflies<kGeometry>(value, distance);
   return Fragment<kResult, kChunks>::of([&](int k, int i) { return kFinished ? value[k][i] : value[k][i] * gain; });
 }
 
 /// Two blocks of 16 share a matrix row, where zero times a NaN or Inf in one spoils every result of the other.
 /// If that may have happened, rotates each side of the rows alone; finite blocks get the same bits either way.
-template <RowConfig kConfig, DType kType, int kChunks>
+template <Rotator kRotator, Geometry kGeometry, DType kType, int kChunks>
 PREAMP_INLINE void separate_blocks_of_16(Fragment<kType, kChunks>& rotated, const Fragment<kType, kChunks>& row,
                                          float gain) {
   u32 peak = rotated.chunk[0].word[0];
@@ -71,16 +71,16 @@ PREAMP_INLINE void separate_blocks_of_16(Fragment<kType, kChunks>& rotated, cons
   PREAMP_ROLLED
   for (u32 side = 0; side < 2; ++side) {
     const bool mine = thread_index() / 2 % 2 == side;
-    const auto alone = rotate_blocks<kType, kConfig>(mine ? row : Fragment<kType, kChunks>{}, gain);
+    const auto alone = rotate_blocks<kType, kRotator, kGeometry>(mine ? row : Fragment<kType, kChunks>{}, gain);
     if (mine) rotated = alone;
   }
 }
 
-template <DType kResult, RowConfig kConfig, DType kType, int kChunks>
+template <DType kResult, Rotator kRotator, Geometry kGeometry, DType kType, int kChunks>
 PREAMP_INLINE auto rotate_in_warp(const Fragment<kType, kChunks>& row, float gain) {
-  auto rotated = rotate_blocks<kResult, kConfig>(row, gain);
-  if constexpr (kConfig.stages.rotation.block == 16 && on_tensor_cores(16, kType)) {
-    separate_blocks_of_16<kConfig>(rotated, row, gain);
+  auto rotated = rotate_blocks<kResult, kRotator, kGeometry>(row, gain);
+  if constexpr (kRotator.block == 16 && on_tensor_cores(16, kType)) {
+    separate_blocks_of_16<kRotator, kGeometry>(rotated, row, gain);
   }
   return rotated;
 }

@@ -30,12 +30,15 @@ struct Geometry {
   int rereads;           // a row is read again to finish it, which saves registers
   int stays_packed;      // a norm unpacks its row for each use, which saves registers
   int prefetches;        // a block asks the L2 cache for a later row
+  int band_turns;        // in which a block finishes a band of rows, to measure its rotated columns
   int splits_rows;       // several blocks measure the same row, and each finishes a portion of it
 
   [[nodiscard]] PREAMP_INLINE constexpr int span() const { return lanes * chunks * kChunk; }
   [[nodiscard]] PREAMP_INLINE constexpr int part_span() const { return tiles * span(); }
   [[nodiscard]] PREAMP_INLINE constexpr int row_threads() const { return tiles * lanes; }
-  [[nodiscard]] PREAMP_INLINE constexpr int block_rows() const { return threads / row_threads(); }
+  [[nodiscard]] PREAMP_INLINE constexpr int block_rows() const {
+    return threads / (whole_rows != 0 ? row_threads() : lanes);
+  }
   /// Columns from one of a thread's chunks to the next.
   [[nodiscard]] PREAMP_INLINE constexpr int step() const {
     if (interleaved != 0) return row_threads() * kChunk;
@@ -69,7 +72,9 @@ struct Product {
   int matrix_bytes;  // that one load takes from a column of the caller's matrix
 };
 
-enum class KernelKind : int { rows, column_sums, reference };
+enum class KernelKind : int { rows, column_sums, reference, swizzle, unswizzle, conversion, history, advance };
+
+inline constexpr int kScaleThreads = 256;
 
 struct RowConfig {
   KernelKind kind;
@@ -77,8 +82,17 @@ struct RowConfig {
   Geometry geometry;
   Product product;
   Access access[kSlots];
-  int padding_bytes;  // of scale padding, zeroed by one instruction
+  int padding_bytes;    // of scale padding, zeroed by one instruction
+  int columns_aligned;  // the column-wise copy takes wide pieces
+  int list_length;      // the most jobs of a swizzle
 };
+
+PREAMP_INLINE constexpr i64 blocks_of_rows(const RowConfig& config, i64 rows) {
+  const Geometry& geometry = config.geometry;
+  if (config.stages.tiled != 0) return ceil_div<i64>(rows, kTileSide) * geometry.tiles;
+  if (geometry.whole_rows == 0) rows *= geometry.tiles;
+  return round_up<i64>(ceil_div<i64>(rows, geometry.block_rows()), at_least(geometry.band_turns, 1));
+}
 
 /// The bytes of RowArguments that a kernel reads. The rest are left behind, as each adds to the time of a launch.
 PREAMP_INLINE constexpr unsigned long argument_bytes(const RowConfig& config) {
@@ -88,15 +102,20 @@ PREAMP_INLINE constexpr unsigned long argument_bytes(const RowConfig& config) {
     direct = direct &&
              (is_statistic(slot) || (config.access[slot].pattern == Pattern::dense && config.access[slot].staged == 0));
   }
-  return sizeof(RowArguments) - (kMaxOuterAxes - outer_axes) * sizeof(OuterAxis) -
-         (direct ? sizeof(RowArguments::end) + sizeof(RowArguments::column_stride) : 0);
+  const Stages& stages = config.stages;
+  const bool plain =
+      (stages.counts_rows | stages.grouped | stages.stochastic | stages.tiled | stages.saves_moments) == 0;
+  if (direct) return plain ? sizeof(CommonArguments) : sizeof(DirectArguments);
+  return sizeof(RowArguments) - (kMaxOuterAxes - outer_axes) * sizeof(OuterAxis);
 }
 
 /// Whether blocks may follow those of the rows, to zero padding rows of scales and record a tensor-wide scale.
 PREAMP_INLINE constexpr bool has_trailer(const Stages& stages) {
-  return stages.task == Task::transform &&
-         (has_tensor_scale(stages.quantizer.format) || padded_rows(stages.quantizer.layout, 1) > 1);
+  return quantizes(stages) && (has_tensor_scale(stages.quantizer.format) || row_multiple(stages.quantizer.layout) > 1);
 }
+
+/// The rows whose rotated columns are measured together, in the pass that measures a norm.
+inline constexpr int kBandRows = 16;
 
 inline constexpr int kPaddingStoresPerThread = 4;
 
@@ -104,7 +123,7 @@ inline constexpr int kPaddingStoresPerThread = 4;
 PREAMP_INLINE constexpr int padding_stores_per_row(const RowConfig& config) {
   const Quantizer quantizer = config.stages.quantizer;
   const int blocks = padded_blocks(quantizer.layout, blocks_per_row(quantizer.format, config.stages.width));
-  return blocks * item_bytes(scale_type(quantizer.format)) / config.padding_bytes;
+  return blocks * item_bytes(scale_type(quantizer)) / config.padding_bytes;
 }
 
 // The parts of a row exchange records: first for a norm, then for a scale that covers the row. If all their blocks

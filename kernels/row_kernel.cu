@@ -1,13 +1,10 @@
-// The one instantiation that is compiled at run time. The host defines PREAMP_CONFIG as the ints of a RowConfig.
+// The one instantiation of a pass that is compiled at run time.
 #include "kernels/column_sums.h"
+#include "kernels/config_words.h"
 #include "kernels/row_kernel.h"
 
 namespace {
 
-struct ConfigWords {
-  int word[sizeof(preamp::RowConfig) / sizeof(int)];
-};
-constexpr auto kConfig = __builtin_bit_cast(preamp::RowConfig, ConfigWords{{PREAMP_CONFIG}});
 constexpr int kThreads = kConfig.geometry.threads;
 constexpr int kBlocks = kConfig.geometry.resident;
 

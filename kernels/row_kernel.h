@@ -23,11 +23,12 @@ PREAMP_INLINE void run_once(const RowArguments& arguments, const Route<kConfig>&
   Work work(arguments, place, tensor_value);
   work.begin(arguments, place, row);
   work.finish(arguments, place, row, {});
+  work.end(arguments, route);
 }
 
 template <class Work, RowConfig kConfig>
-PREAMP_INLINE u32 loop_through_registers(const RowArguments& arguments, const Route<kConfig>& route,
-                                         float tensor_value) {
+PREAMP_INLINE void loop_through_registers(const RowArguments& arguments, const Route<kConfig>& route,
+                                          float tensor_value) {
   Place<kConfig> next(route, 0);
   typename Work::Fetched fetched(arguments, next, nullptr);
   Work work(arguments, next, tensor_value);
@@ -37,24 +38,23 @@ PREAMP_INLINE u32 loop_through_registers(const RowArguments& arguments, const Ro
     const Place<kConfig> place = next;
     const auto current = fetched;
     next = {route, ++turn};
-    more = route.block_at(turn) < arguments.row_blocks;
+    more = route.block_at(turn) < route.end_block;
     if (more) fetched = {arguments, next, nullptr};
     const auto row = Work::prepare(arguments, place, current);
     work.begin(arguments, place, row);
     work.finish(arguments, place, row, {});
   }
   work.end(arguments, route);
-  return turn;
 }
 
 template <class Work, RowConfig kConfig>
-PREAMP_INLINE u32 loop_through_ring(const RowArguments& arguments, const Route<kConfig>& route, float tensor_value) {
+PREAMP_INLINE void loop_through_ring(const RowArguments& arguments, const Route<kConfig>& route, float tensor_value) {
   constexpr u32 kLag = kConfig.geometry.lag;
   Ring<kConfig> ring(arguments, route);
   Work work(arguments, Place<kConfig>(route, 0), tensor_value);
   u32 turn = 0;
   PREAMP_ROLLED
-  for (; route.block_at(turn) < arguments.row_blocks + kLag * route.stride; ++turn) {
+  for (; route.block_at(turn) < route.end_block + kLag * route.stride; ++turn) {
     ring.advance();
     if constexpr (kConfig.geometry.refills_late == 0) ring.refill(turn);
     const Place<kConfig> place(route, turn);
@@ -68,23 +68,21 @@ PREAMP_INLINE u32 loop_through_ring(const RowArguments& arguments, const Route<k
     } else {
       const Place<kConfig> late(route, turn < kLag ? 0 : turn - kLag);
       const Batch<kConfig> peeked = Work::peek(arguments, late);
-      if (route.block_at(turn) < arguments.row_blocks)
+      if (route.block_at(turn) < route.end_block)
         work.begin(arguments, place, read<Work>(arguments, place, ring.stage(0)));
       if constexpr (kConfig.geometry.refills_late != 0) ring.refill(turn);
       if (turn >= kLag) work.finish(arguments, late, read<Work>(arguments, late, ring.stage(kLag)), peeked);
     }
   }
   work.end(arguments, route);
-  return turn - kLag;
 }
 
-/// Returns the count of turns that had rows, which is at least one.
 template <class Work, RowConfig kConfig>
-PREAMP_INLINE u32 loop_over_rows(const RowArguments& arguments, const Route<kConfig>& route, float tensor_value) {
+PREAMP_INLINE void loop_over_rows(const RowArguments& arguments, const Route<kConfig>& route, float tensor_value) {
   if constexpr (kConfig.geometry.fetches_ahead != 0) {
-    return loop_through_registers<Work>(arguments, route, tensor_value);
+    loop_through_registers<Work>(arguments, route, tensor_value);
   } else {
-    return loop_through_ring<Work>(arguments, route, tensor_value);
+    loop_through_ring<Work>(arguments, route, tensor_value);
   }
 }
 
@@ -95,6 +93,8 @@ PREAMP_INLINE void run_trailer(const RowArguments& arguments, u32 index, float t
   zero_padding_rows<kConfig>(arguments, index);
   if (has_tensor_scale(kConfig.stages.quantizer.format) && index == 0 && thread_index() == 0) {
     *arguments.scale_out = from_bits(tensor_scale(kConfig.stages, tensor_value).code);
+    if constexpr (kConfig.stages.copies_columns != 0)
+      *arguments.columns.scale_out = from_bits(scale_of_copy<kConfig>(arguments, tensor_value, true).code);
   }
 }
 
@@ -104,20 +104,27 @@ PREAMP_INLINE void run_work(const RowArguments& arguments) {
   wait_for_producer(arguments.release_early != 0);
   const float tensor_value = load_tensor_scale<kConfig>(arguments);
   u32 block = block_index();
+  const auto visit = [&](u32 share) {
+    const Route<kConfig> route(arguments, share);
+    if (Route<kConfig>::kCounts && route.block_at(0) >= route.end_block) return;
+    if constexpr (kConfig.geometry.persistent == 0) {
+      run_once<Work>(arguments, route, tensor_value);
+    } else {
+      loop_over_rows<Work>(arguments, route, tensor_value);
+    }
+  };
   if constexpr (Route<kConfig>::kSliced) {
     PREAMP_ROLLED
     for (u32 share = block; share < Route<kConfig>::shares(arguments); share += grid_blocks()) {
-      loop_over_rows<Work>(arguments, Route<kConfig>(arguments, share), tensor_value);
+      visit(share);
       sync_block();
     }
     block += arguments.row_blocks;
   } else if (!kHasTrailer || block < arguments.row_blocks) {
-    const Route<kConfig> route(arguments, block);
-    if constexpr (kConfig.geometry.persistent == 0) {
-      return run_once<Work>(arguments, route, tensor_value);
-    } else {
-      block = route.block_at(loop_over_rows<Work>(arguments, route, tensor_value));
-    }
+    visit(block);
+    if constexpr (kConfig.geometry.persistent == 0) return;
+    // The blocks with the fewest turns come first.
+    block += round_up(arguments.row_blocks - block, grid_blocks());
   }
   if constexpr (kHasTrailer) {
     PREAMP_ROLLED

@@ -2,6 +2,7 @@
 // normalized together, wherever they lie.
 #pragma once
 
+#include "numerics/random.h"
 #include "numerics/rotations.h"
 #include "numerics/scales.h"
 
@@ -34,7 +35,7 @@ PREAMP_INLINE constexpr bool is_statistic(int slot) { return slot == kMean || sl
 
 enum class Task : int {
   transform,   // the stages, from kInput to kResult and kCodes
-  measure,     // the same stages, writing nothing but the tensor's largest magnitude
+  measure,     // the same stages, writing nothing but largest magnitudes and the rows' moments
   dequantize,  // from kCodes to kResult
   backward,    // from the gradients of kResult and kSum to the others
 };
@@ -63,9 +64,18 @@ struct Stages {
   Quantizer quantizer;
   ScaleSource scale_source;
   DType given_scale;
+  int stochastic;
+  int folds_amax;     // the result's largest magnitude goes into `amax`
+  int counts_rows;    // a value on the device says how many rows are valid
+  int grouped;        // offsets on the device end groups of rows, the last of which ends the valid rows
+  int tiled;          // a GPU's block takes a square of the tensor, and a norm reads its moments
+  int saves_moments;  // for such a pass
+  int copies_columns;
+  Rotator column_rotation;
   int sums_modulation;  // its gradients are summed over each group of rows
 
   [[nodiscard]] PREAMP_INLINE constexpr bool has(int slot) const { return type[slot] != DType::none; }
+  [[nodiscard]] PREAMP_INLINE constexpr bool limits_rows() const { return counts_rows != 0 || grouped != 0; }
   /// Whether this operand's gradient is wanted, and is a sum over rows.
   [[nodiscard]] PREAMP_INLINE constexpr bool sums(int slot) const {
     return slot >= kWeight && has(gradient_of(slot)) && (slot <= kBias || sums_modulation != 0);
@@ -85,11 +95,39 @@ struct Stages {
   /// Whether the pass writes this operand, a row at a time.
   [[nodiscard]] PREAMP_INLINE constexpr bool writes(int slot) const {
     if (task == Task::backward)
-      return has(slot) && slot >= kFirstGradient && !streams(slot) && !sums(slot - kFirstGradient);
+      return has(slot) &&
+             (slot == kCodes || (slot >= kFirstGradient && !streams(slot) && !sums(slot - kFirstGradient)));
     return has(slot) && (slot == kResult || (task == Task::transform && (slot == kSum || slot == kCodes)));
   }
   /// What the norm reads in a backward pass: the sum that the forward pass stored, or else its input.
   [[nodiscard]] PREAMP_INLINE constexpr Slot saved() const { return has(kSum) ? kSum : kInput; }
+};
+
+/// Whether the pass writes codes and scales.
+PREAMP_INLINE constexpr bool quantizes(const Stages& stages) {
+  return stages.quantizer.format != FormatKind::none && stages.task != Task::dequantize;
+}
+
+/// Whether the column-wise copy has a tensor-wide scale of its own.
+PREAMP_INLINE constexpr bool measures_columns(const Stages& stages) {
+  return stages.column_rotation.block != 0 &&
+         (stages.task == Task::measure || has_tensor_scale(stages.quantizer.format));
+}
+
+inline constexpr int kTileSide = 128;
+inline constexpr int kMomentBytes = 16;  // of each row
+
+/// The column-wise copy: the result's transpose, with rows of `width` elements.
+struct ColumnArguments {
+  u8* data;
+  i64 row_stride;
+  i64 column_stride;
+  u8* scales;
+  float* scale_out;
+  int* amax;
+  int width;
+  float gain;
+  u8 sign_bits[kTileSide / 8];
 };
 
 struct OuterAxis {
@@ -99,7 +137,7 @@ struct OuterAxis {
 };
 
 /// Addresses and values, with those of the common path first so that they share cache lines. Strides are in bytes.
-struct RowArguments {
+struct CommonArguments {
   u32 row_blocks;  // these five are the GPU back end's
   u32 blocks;      // of rows, then the trailer
   int release_early;
@@ -110,7 +148,8 @@ struct RowArguments {
   float scale_value;
   i64 rows;
   u8* scales;          // of rows or blocks
-  const u8* scale_in;  // the caller's tensor-wide scale
+  i64 scale_rows;      // as that function gives them
+  const u8* scale_in;  // the caller's tensor-wide scale, or the measured largest magnitude
   float* scale_out;    // where the tensor-wide scale is recorded
   int* amax;           // the bits of the tensor's largest magnitude
   struct {
@@ -129,6 +168,22 @@ struct RowArguments {
   i64 matrix_stride[2];  // along the result, then along the sum
   const u8* signs;       // if their period is too long for the next
   u8 sign_bits[kInlineSigns / 8];
+};
+
+/// With those of row limits, stochastic rounding and tiles.
+struct DirectArguments : CommonArguments {
+  const int* valid_rows;
+  const int* group_ends;
+  int group_count;
+  int rows_per_valid;  // that each of the tensor's has been divided into
+  RandomState* random;
+  int random_step;  // past the state's offset
+  u8* moments;
+  ColumnArguments columns;
+};
+
+/// With those of operands that are not read or written straight along a row.
+struct RowArguments : DirectArguments {
   const u8* end[kSlots];  // of the memory of each streamed operand
   i64 column_stride[kSlots];
   OuterAxis outer[kMaxOuterAxes];  // those of the rows, innermost first, then those of the columns
@@ -144,6 +199,10 @@ struct RowPass {
   bool in_place;   // an output is also an input
   bool reference;  // for the float64 back end
   int sm_margin;
+  struct {
+    void* start;
+    i64 bytes;
+  } cleared;                      // before the pass
   const rotation::Table* matrix;  // these two, if present, need a copy on a GPU
   const rotation::Table* signs;
   struct {
@@ -158,6 +217,25 @@ struct RowPass {
 PREAMP_INLINE u32 sign_byte(const Stages& stages, const RowArguments& arguments, u32 position) {
   return sign_period(stages.rotation.signs) <= kInlineSigns ? arguments.sign_bits[position / 8]
                                                             : arguments.signs[position / 8];
+}
+
+/// The rows that a pass visits.
+PREAMP_INLINE i64 valid_rows(const Stages& stages, const RowArguments& arguments) {
+  i64 rows = arguments.rows;
+  const auto limit = [&](int count) { rows = at_most(rows, i64{at_least(count, 0)} * arguments.rows_per_valid); };
+  if (stages.counts_rows != 0) limit(*arguments.valid_rows);
+  if (stages.grouped != 0) limit(arguments.group_ends[arguments.group_count - 1]);
+  return rows;
+}
+
+/// The row of scales that a row of the tensor has.
+PREAMP_INLINE i64 scale_row_of(const Stages& stages, const RowArguments& arguments, i64 row) {
+  if (stages.grouped == 0) return scale_height(stages.quantizer) == 1 ? row : row / scale_height(stages.quantizer);
+  return row + padding_before(stages.quantizer.layout, arguments.group_ends, arguments.group_count, row);
+}
+
+PREAMP_INLINE u64 random_stream(const Stages& stages, const RowArguments& arguments) {
+  return stages.stochastic != 0 ? stream_of(*arguments.random) + arguments.random_step : 0;
 }
 
 /// Under a given FP8 scale a NaN or Inf becomes a NaN code. Under a computed one, the scale carries it.

@@ -47,7 +47,18 @@ PREAMP_INLINE constexpr int outbox_bytes(const RowConfig& config) {
   return bytes;
 }
 
+/// The elements of each row that become columns.
+PREAMP_INLINE constexpr int transposed_pitch(const Stages& stages) {
+  return stages.tiled != 0 ? kTileSide : round_up(stages.width, 64);
+}
+
+PREAMP_INLINE constexpr int transposed_bytes(const Stages& stages) {
+  return (stages.tiled != 0 ? kTileSide : kBandRows) * transposed_pitch(stages) * item_bytes(stages.result);
+}
+
+/// A pass that transposes has no other use for shared memory.
 PREAMP_INLINE constexpr int dynamic_shared_bytes(const RowConfig& config) {
+  if (config.stages.copies_columns != 0) return transposed_bytes(config.stages);
   return ring_bytes(config) + outbox_bytes(config) + rotation_bytes(config);
 }
 

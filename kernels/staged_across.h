@@ -68,8 +68,8 @@ class StagedAcross {
   static constexpr int kChunks = kGeometry.chunks;
   static constexpr int kItem = item_bytes(kConfig.stages.type[kSlot]);
   static constexpr bool kInOneInstruction = kHardwareTransposition && kItem == 2;
-  static constexpr u32 kBandRows = kWidestAccess / kItem;
-  static constexpr u32 kBands = kGeometry.block_rows() / kBandRows;
+  static constexpr u32 kPieceRows = kWidestAccess / kItem;
+  static constexpr u32 kBands = kGeometry.block_rows() / kPieceRows;
   static constexpr u32 kChunkPitch = kGeometry.step() * kBands * kWidestAccess;
 
   /// Pieces change places within their line, so that one band of eight columns in a row is in different banks.
@@ -79,10 +79,10 @@ class StagedAcross {
   }
   /// Of the 32 pieces that hold the first chunks of this tile's lanes, in this row's band.
   PREAMP_INLINE static u32 piece_offset(const Place<kConfig>& place, u32 index) {
-    return offset_of(place.tile * kWarp + index, place.row_in_block / kBandRows);
+    return offset_of(place.tile * kWarp + index, place.row_in_block / kPieceRows);
   }
   PREAMP_INLINE static u32 item_offset(const Place<kConfig>& place, int i) {
-    return piece_offset(place, i / 2 * 8 + place.lane * 2 + i % 2) + place.row_in_block % kBandRows * kItem;
+    return piece_offset(place, i / 2 * 8 + place.lane * 2 + i % 2) + place.row_in_block % kPieceRows * kItem;
   }
 
   /// Calls `move(global address, offset in shared memory, whether it is inside the tensor)`. Adjacent threads take the
@@ -92,7 +92,7 @@ class StagedAcross {
     constexpr u32 kAbreast = kGeometry.threads / kBands;
     constexpr u32 kStep = kGeometry.step();
     const u32 band = thread_index() % kBands;
-    const i64 row = place.block_row + band * kBandRows;
+    const i64 row = place.block_row + band * kPieceRows;
     u8* const start = start_of<kSlot, kConfig>(arguments, row);
     PREAMP_UNROLL
     for (u32 from = 0; from < kStep; from += kAbreast) {

@@ -178,6 +178,12 @@ PREAMP_INLINE u32 permute(u32 a, u32 b, u32 selector) {
   return a;
 }
 
+/// The bits of `a` where `mask` is set, and otherwise those of `b`.
+PREAMP_INLINE u32 select_bits(u32 mask, u32 a, u32 b) {
+  asm("lop3.b32 %0, %1, %2, %3, 0xca;" : "=r"(a) : "r"(mask), "r"(a), "r"(b));
+  return a;
+}
+
 /// The word that starts `bits % 32` bits into (high, low). The compiler leaves it in the branch where it stands.
 PREAMP_INLINE u32 funnel_shift(u32 low, u32 high, u32 bits) {
   asm volatile("shf.r.wrap.b32 %0, %1, %2, %3;" : "=r"(low) : "r"(low), "r"(high), "r"(bits));
@@ -214,7 +220,8 @@ struct Math {
     return x;
   }
   PREAMP_INLINE static int to_e4m3(float value);
-  PREAMP_INLINE static float from_e4m3(int code);
+  template <class F>
+  PREAMP_INLINE static F from_e4m3(int code);
 };
 
 // Pairs of 16-bit values in one word, the first in the low half
@@ -343,7 +350,10 @@ PREAMP_INLINE float from_code(u32 codes, int index) {
 }
 
 PREAMP_INLINE int Math::to_e4m3(float value) { return to_fp8_pair<DType::float8_e4m3>(value, 0.F); }
-PREAMP_INLINE float Math::from_e4m3(int code) { return from_code<DType::float8_e4m3>(code, 0); }
+template <class F>
+PREAMP_INLINE F Math::from_e4m3(int code) {
+  return from_code<DType::float8_e4m3>(code, 0);
+}
 
 /// Eight saturated FP4 codes. Only where kHardwareFp4.
 template <int kCount>

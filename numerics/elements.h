@@ -29,8 +29,10 @@ PREAMP_INLINE constexpr Encoding encoding_of(DType type) {
     case DType::float4_e2m1x2:
       return {4, 1, 1, 6.F, 2};
     case DType::int8:
+    case DType::uint8:
       return {8, 0, 0, 127.F, 6};
     case DType::float64:
+    case DType::int64:
       return {64, 52, 1023, kLargestFloat, 1023};
     default:
       return {32, 23, 127, kLargestFloat, 127};

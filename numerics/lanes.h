@@ -84,6 +84,15 @@ PREAMP_INLINE F quiet_nan() {
   return from_bits<F>(splat<Int<F>>(kNanBits));
 }
 
+/// Rounded up.
+PREAMP_INLINE constexpr int log2_of(int value) {
+  int bits = 0;
+  while (1 << bits < value) ++bits;
+  return bits;
+}
+
+PREAMP_INLINE constexpr int next_power_of_two(int value) { return 1 << log2_of(value); }
+
 template <class T>
 PREAMP_INLINE constexpr T ceil_div(T value, T divisor) {
   return (value + divisor - 1) / divisor;

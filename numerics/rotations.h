@@ -26,7 +26,12 @@ struct Rotator {
 };
 
 PREAMP_INLINE constexpr int greatest_common_divisor(int a, int b) {
-  return b == 0 ? a : greatest_common_divisor(b, a % b);
+  while (b != 0) {
+    const int rest = a % b;
+    a = b;
+    b = rest;
+  }
+  return a;
 }
 
 /// Signs repeat until they fill whole vectors.

@@ -6,14 +6,6 @@
 
 namespace preamp {
 
-/// A resolved format.
-struct Quantizer {
-  FormatKind format;
-  DType element;
-  ScaleLayout layout;
-  ScaleRounding rounding;
-};
-
 template <class F>
 struct Scale {
   Int<F> code;   // the decode scale, encoded as it is stored
@@ -49,9 +41,12 @@ PREAMP_INLINE Scale<F> fp32_scale(ScaleRounding rounding, Encoding element, F am
   return unless_poisoned<F>(amax, {to_bits(1.F / multiplier), multiplier}, kNanBits);
 }
 
-/// The tensor-wide scale of fp8_tensor or nvfp4, from the tensor's largest magnitude.
-PREAMP_INLINE Scale<float> measured_tensor_scale(Quantizer quantizer, float amax) {
+/// The tensor-wide scale of fp8_tensor or nvfp4, from the tensor's largest magnitude. That maps to `headroom` times the
+/// top of the range.
+PREAMP_INLINE Scale<float> measured_tensor_scale(Quantizer quantizer, float amax, float headroom = 1.F) {
   Encoding range = encoding_of(quantizer.element);
+  range.largest *= headroom;
+  range.top_exponent += (to_bits(headroom) >> 23) - 127;
   if (quantizer.format == FormatKind::nvfp4) range.largest *= encoding_of(DType::float8_e4m3).largest;
   return fp32_scale(quantizer.rounding, range, amax);
 }
@@ -61,6 +56,17 @@ PREAMP_INLINE Scale<float> given_tensor_scale(float scale) {
   const float inverse = at_most(1.F / from_bits(magnitude_bits(scale)), kLargestFloat);
   return unless_poisoned<float>(scale < 0.F ? quiet_nan<float>() : scale, {to_bits(scale), inverse}, kNanBits);
 }
+
+struct SoftwareE4m3 {
+  template <class F>
+  PREAMP_INLINE static Int<F> to_e4m3(F value) {
+    return encode<DType::float8_e4m3>(value);
+  }
+  template <class F>
+  PREAMP_INLINE static F from_e4m3(Int<F> code) {
+    return decode<DType::float8_e4m3, F>(code);
+  }
+};
 
 /// The scale of a row or block. `global` is NVFP4's tensor-wide multiplier; `Math` converts to and from E4M3.
 template <class Math, class F>
@@ -72,14 +78,16 @@ PREAMP_INLINE Scale<F> group_scale(Quantizer quantizer, F amax, float global) {
   }
   if (quantizer.format == FormatKind::nvfp4) {
     const Int<F> code = Math::to_e4m3(amax * (global * (1.F / element.largest)));
-    const F multiplier = at_most(1.F / (Math::from_e4m3(code) * (1.F / global)), kLargestFloat);
+    const F multiplier = at_most(1.F / (Math::template from_e4m3<F>(code) * (1.F / global)), kLargestFloat);
     return unless_poisoned<F>(amax + global * 0.F, {code, multiplier}, 0x7f);
   }
-  if (scale_type(quantizer.format) == DType::float8_e8m0) {
+  if (is_mx(quantizer.format)) {
     const Int<F> exponent = scale_exponent(quantizer.rounding, element, amax);
     return unless_poisoned<F>(amax, {exponent, inverse_power<F>(exponent)}, 0xff);
   }
-  return fp32_scale(quantizer.rounding, element, amax);
+  Scale<F> scale = fp32_scale(quantizer.rounding, element, amax);
+  if (quantizer.layout == ScaleLayout::packed_ue8m0) scale.code >>= 23;
+  return scale;
 }
 
 }  // namespace preamp

@@ -9,32 +9,47 @@
 namespace preamp {
 namespace {
 
-/// Only a wide rotation is planned differently from one GPU to another.
+/// Only a call that may fill a small GPU's shared memory is planned differently from one GPU to another.
 plan::Call& fitted(plan::Call& call) {
-  if (call.pass.stages.rotation.is_shared() && call.input->device.kind == DeviceKind::cuda &&
-      call.input->shape.back() > plan::kWidestRowOnAnyGpu &&
-      cuda::shared_bytes(call.input->device.index) <= plan::kWidestRowInBlock * int{sizeof(float)}) {
-    call.widest_shared_row = plan::kWidestRowOnAnyGpu;
-  }
+  const Stages& stages = call.pass.stages;
+  const bool fills = stages.column_rotation.block != 0 ||
+                     (stages.rotation.is_shared() && call.input->shape.back() * 4 > plan::kSmallestSharedBytes - 3072);
+  if (fills && call.is_fast_on_gpu()) call.shared_bytes = cuda::shared_bytes(call.input->device.index);
   return call;
 }
 
-void execute(plan::Call&& call, const Launch& launch, const rotation::Table* signs = nullptr) {
+std::shared_ptr<const rotation::Table> signs_of(const std::optional<Rotation>& rotation) {
+  return rotation && !rotation->signs.empty() ? rotation::make_signs(rotation->signs) : nullptr;
+}
+
+void execute(plan::Call&& call, const Launch& launch, const rotation::Table* signs = nullptr,
+             const rotation::Table* column_signs = nullptr) {
+  const Device device = call.input->device;
+  // The column-wise copy takes the next offset.
+  const AdvanceJob advance{call.pass.arguments.random, u64{1} + call.pass.stages.copies_columns};
   call.signs = signs;
-  plan::for_each_pass(fitted(call), launch, [device = call.input->device, &launch](RowPass& pass) {
+  call.column_signs = column_signs;
+  plan::for_each_pass(fitted(call), launch, [&](RowPass& pass) {
     if (device.kind == DeviceKind::cpu) {
       cpu::run(pass);
     } else {
       cuda::run(pass, device.index, launch);
     }
   });
+  if (advance.state == nullptr) return;
+  if (device.kind == DeviceKind::cpu) {
+    advance.state->offset += advance.steps;
+  } else {
+    cuda::run(advance, device.index, launch);
+  }
 }
 
 }  // namespace
 
-Plan::Plan(Recipe recipe) : recipe_(plan::checked_recipe(std::move(recipe))) {
-  if (recipe_.rotation && !recipe_.rotation->signs.empty()) signs_ = rotation::make_signs(recipe_.rotation->signs);
-}
+Plan::Plan(Recipe recipe)
+    : recipe_(plan::checked_recipe(std::move(recipe))),
+      signs_(signs_of(recipe_.rotation)),
+      column_signs_(recipe_.columnwise ? signs_of(recipe_.columnwise->rotation) : nullptr) {}
 
 OutputSpecs Plan::outputs(const Operands& operands) const {
   plan::Call call = plan::check_inputs(recipe_, operands);
@@ -44,7 +59,7 @@ OutputSpecs Plan::outputs(const Operands& operands) const {
 }
 
 void Plan::run(const Operands& operands, const Launch& launch) const {
-  execute(plan::check_forward(recipe_, operands, launch), launch, signs_.get());
+  execute(plan::check_forward(recipe_, operands, launch), launch, signs_.get(), column_signs_.get());
 }
 
 TensorSpec Plan::backward_workspace(const Operands& operands, const Gradients& gradients) const {
@@ -53,7 +68,7 @@ TensorSpec Plan::backward_workspace(const Operands& operands, const Gradients& g
 }
 
 void Plan::backward(const Operands& operands, const Gradients& gradients, const Launch& launch) const {
-  execute(plan::check_backward(recipe_, operands, gradients, launch), launch, signs_.get());
+  execute(plan::check_backward(recipe_, operands, gradients, launch), launch, signs_.get(), column_signs_.get());
 }
 
 void dequantize(const Format& format, const QuantizedView& quantized, const TensorView& out, const Launch& launch) {

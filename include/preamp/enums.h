@@ -14,6 +14,9 @@ enum class DType : int {
   float4_e2m1x2,  // two codes a byte, the first in the low nibble
   int8,
   float64,
+  int32,
+  int64,
+  uint8,
 };
 
 enum class NormKind : int { none, rms, layer };
@@ -33,13 +36,16 @@ enum class Backend : int {
   reference,  // the plainest float64 evaluation, to check results against
 };
 
-enum class FormatKind : int { none, fp8_tensor, fp8_row, fp8_1x128, int8_row, mxfp8, mxfp4, nvfp4 };
+enum class FormatKind : int { none, fp8_tensor, fp8_row, fp8_1x128, int8_row, mxfp8, mxfp4, nvfp4, fp8_128x128 };
 
 enum class ScaleLayout : int {
   gemm,            // whichever of the others cuBLAS takes for the format
   linear,          // [rows, blocks]
   column_major,    // [blocks, rows rounded up to 4]
   swizzled_128x4,  // tiles of 128 rows by 4 blocks
+  swizzled_8x4,    // tiles of 8 rows by 4 blocks
+  packed_ue8m0,    // column_major, of words that hold the exponents of 4 blocks
+  row_padded,      // [rows, blocks rounded up to 4]
 };
 
 enum class ScaleRounding : int {

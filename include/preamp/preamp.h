@@ -38,10 +38,15 @@ struct Operands {
   /// The tensor-wide decode scale of fp8_tensor or nvfp4, on the host or on the device. With neither it is measured.
   std::optional<float> scale_value;
   TensorView scale;
+  TensorView valid_rows;     // one int32: later rows are neither read nor written
+  TensorView group_offsets;  // int32 ends of groups of rows, whose scales are laid out on their own
+  TensorView random_state;   // int64 seed and offset, for stochastic rounding; the call advances the offset
+  TensorView amax;           // one float32, raised to the largest magnitude of the result
 
   TensorView out;  // the unquantized result; optional if the recipe quantizes
   TensorView residual_out;
   QuantizedView quantized;
+  QuantizedView columnwise;
   /// Optional, and read by the backward pass. Only LayerNorm has a mean.
   TensorView mean;
   TensorView inverse_rms;
@@ -65,6 +70,14 @@ struct Gradients {
   /// `weight` and `bias` become alpha * new + beta * old. With a beta of zero they are not read.
   double alpha = 1;
   double beta = 0;
+
+  /// These are as in Operands, for the gradient of `x`. A recipe's format applies to that.
+  std::optional<float> scale_value;
+  TensorView scale;
+  TensorView random_state;
+  TensorView amax;
+  QuantizedView quantized;
+  QuantizedView columnwise;
 };
 
 /// What the caller allocates for a call.
@@ -76,6 +89,8 @@ struct OutputSpecs {
   TensorSpec global_scale;
   TensorSpec workspace;   // needs no initial value; concurrent calls each need their own
   TensorSpec statistics;  // mean and inverse_rms
+  TensorSpec columnwise_data;
+  TensorSpec columnwise_scales;  // its global scale is as that of the rows
 };
 
 struct Launch {
@@ -105,10 +120,17 @@ class Plan {
  private:
   Recipe recipe_;
   std::shared_ptr<const rotation::Table> signs_;
+  std::shared_ptr<const rotation::Table> column_signs_;
 };
 
 /// The `data`, `scales` and `global_scale` that hold a tensor of this shape.
-OutputSpecs quantized_specs(const Format& format, const Dims& shape);
+OutputSpecs quantized_specs(const Format& format, const Dims& shape, int groups = 0);
+
+/// That of a recipe's column-wise copy: [width, rows], with as many more rows of zeros as fill a byte or a rotation.
+Dims columnwise_shape(const Recipe& recipe, const Dims& shape);
+
+/// Throws unless these are the tensors of one that has this format.
+void check_quantized(const Format& format, const QuantizedView& quantized);
 
 /// Writes `data * scales * global_scale` to `out`.
 void dequantize(const Format& format, const QuantizedView& quantized, const TensorView& out, const Launch& launch = {});

@@ -38,10 +38,16 @@ struct Format {
   DType element = DType::none;  // by default the format's own; float8_e5m2 may replace float8_e4m3
   ScaleLayout layout = ScaleLayout::gemm;
   ScaleRounding scale_rounding = ScaleRounding::standard;
+  bool square_blocks = false;  // for nvfp4, a scale covers 16 rows too; fp8_128x128 always has them
 
   /// The same format with its defaults spelled out. Throws ValueError for an option that the format lacks.
   [[nodiscard]] Format resolved() const;
   bool operator==(const Format&) const = default;
+};
+
+/// A second quantized copy, of the result's transpose. It is rotated down the result's columns, if at all.
+struct Columnwise {
+  std::optional<Rotation> rotation;
 };
 
 /// [add residual | gate] -> [normalize] -> [rotate] -> [quantize]. The residual is added if a call passes one.
@@ -51,6 +57,7 @@ struct Recipe {
   std::optional<Rotation> rotation;
   std::optional<Format> format;
   Backend backend = Backend::fast;  // a call with a float64 tensor always runs on the reference
+  std::optional<Columnwise> columnwise;
 };
 
 /// The name of a value of any of preamp's public enums.

@@ -66,7 +66,8 @@ struct TensorView : TensorSpec {
 struct QuantizedView {
   TensorView data;
   TensorView scales;
-  TensorView global_scale;  // NVFP4 only
+  TensorView global_scale;   // NVFP4 only
+  TensorView group_offsets;  // those that it was quantized with, for the calls that read it
 };
 
 }  // namespace preamp

@@ -1,33 +1,8 @@
 // The reference back end on a GPU: one kernel for every recipe, with a block for each team.
+#include "kernels/reference/block.h"
 #include "kernels/reference/pass.h"
-#include "kernels/vendor.h"
 
 namespace preamp::reference {
-
-struct Block {
-  PREAMP_INLINE static int member() { return static_cast<int>(device::thread_index()); }
-  PREAMP_INLINE static int size() { return static_cast<int>(device::block_threads()); }
-  PREAMP_INLINE static void sync() { device::sync_block(); }
-  PREAMP_INLINE static double sum(double value) { return reduce(value, false); }
-  PREAMP_INLINE static double largest(double value) { return reduce(value, true); }
-  PREAMP_INLINE static double exp(double x) { return ::exp(x); }
-  PREAMP_INLINE static double erfc(double x) { return ::erfc(x); }
-  PREAMP_INLINE static double sqrt(double x) { return ::sqrt(x); }
-
-  PREAMP_OUTLINE static double reduce(double value, bool by_size) {
-    __shared__ double values[kMostThreads];
-    sync();
-    values[member()] = value;
-    for (int half = size() / 2; half > 0; half /= 2) {
-      sync();
-      if (member() >= half) continue;
-      double& own = values[member()];
-      own = by_size ? at_least(own, values[member() + half]) : own + values[member() + half];
-    }
-    sync();
-    return values[0];
-  }
-};
 
 extern "C" __global__ __launch_bounds__(kMostThreads) void preamp_kernel(const __grid_constant__ RowPass pass) {
   const i64 block = device::block_index();
@@ -35,7 +10,7 @@ extern "C" __global__ __launch_bounds__(kMostThreads) void preamp_kernel(const _
   if (pass.arguments.step == 0) {
     for (i64 team = block; team < pass.arguments.groups * pass.arguments.slices; team += blocks) {
       const int amax = run_team<Block>(pass, team);
-      if (pass.stages.task == Task::measure) device::atomic_max(pass.arguments.amax, amax);
+      if (pass.stages.folds_amax != 0) device::atomic_max(pass.arguments.amax, amax);
     }
   } else {
     for (i64 item = block * Block::size() + Block::member(); item < closing_items(pass);

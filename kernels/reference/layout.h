@@ -18,7 +18,7 @@ PREAMP_INLINE i64 closing_items(const RowPass& pass) {
   const Stages& stages = pass.stages;
   if (stages.sums_before() > 0) return at_least(pass.arguments.groups, 1) * stages.width;
   if (stages.task != Task::transform || stages.quantizer.format == FormatKind::none) return 0;
-  return padded_rows(stages.quantizer.layout, pass.arguments.rows) - pass.arguments.rows + 1;
+  return padded_rows(stages.quantizer.layout, pass.arguments.scale_rows) - pass.arguments.scale_rows + 1;
 }
 
 }  // namespace preamp::reference

@@ -22,7 +22,7 @@ PREAMP_INLINE void forward(const Row& row, double* values) {
   Team::sync();
 }
 
-/// Returns the bits of the largest magnitude that this member met, if the pass measures.
+/// Returns the bits of the largest magnitude that this member met, if the pass folds it.
 template <class Team>
 PREAMP_INLINE int run_team(const RowPass& pass, i64 team) {
   const Stages& stages = pass.stages;
@@ -35,7 +35,7 @@ PREAMP_INLINE int run_team(const RowPass& pass, i64 team) {
                           [&](int column) { partial_sums<double>(stages, pass.arguments, slot, team)[column] = 0; });
   }
   int amax = 0;
-  for (; row.index < span.end; ++row.index) {
+  for (const i64 end = at_most(span.end, valid_rows(stages, pass.arguments)); row.index < end; ++row.index) {
     if (stages.task == Task::dequantize) {
       for_each_column<Team>(row, [&](int column) { row.write(kResult, column, dequantize(row, column)); });
     } else if (stages.task == Task::backward) {
@@ -43,8 +43,7 @@ PREAMP_INLINE int run_team(const RowPass& pass, i64 team) {
     } else {
       forward<Team>(row, values);
     }
-    if (stages.task == Task::measure)
-      amax = at_least(amax, amax_of(values, Team::member(), stages.width, Team::size()));
+    if (stages.folds_amax != 0) amax = at_least(amax, amax_of(values, Team::member(), stages.width, Team::size()));
   }
   return amax;
 }
@@ -54,7 +53,7 @@ PREAMP_INLINE void close(const RowPass& pass, i64 item) {
   if (stages.task == Task::backward) {
     add_partial_sums(pass, item / stages.width, static_cast<int>(item % stages.width));
   } else if (item > 0) {
-    zero_scales_from({pass, pass.arguments.rows + item - 1}, 0);
+    Scales{pass, pass.arguments.scale_rows + item - 1}.zero_from(0);
   } else if (has_tensor_scale(stages.quantizer.format)) {
     *pass.arguments.scale_out = from_bits(tensor_scale(stages, read_tensor_scale(pass)).code);
   }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "kernels/reference/values.h"
+#include "numerics/moments.h"
 
 namespace preamp::reference {
 
@@ -88,7 +89,7 @@ PREAMP_INLINE void normalize(const Row& row, double* values) {
   if (Team::member() == 0) {
     row.write(kMean, 0, mean / factor);
     row.write(kInverseRms, 0,
-              at_most(inverse * factor, stages.type[kInverseRms] == DType::float64 ? 0x1p1000 : 0x1p126));
+              at_most(inverse * factor, stages.type[kInverseRms] == DType::float64 ? 0x1p1000 : kLargestInverseRms));
   }
   for_each_column<Team>(row, [&](int column) {
     const double normalized = round_to(stages.normalized, values[column] * inverse);

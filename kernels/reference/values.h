@@ -72,7 +72,7 @@ PREAMP_INLINE float read_tensor_scale(const RowPass& pass) {
   const ScaleSource source = pass.stages.scale_source;
   if (source == ScaleSource::tensor)
     return static_cast<float>(read_value(pass.stages.given_scale, pass.arguments.scale_in));
-  if (source == ScaleSource::measured) return from_bits(*pass.arguments.amax);
+  if (source == ScaleSource::measured) return *reinterpret_cast<const float*>(pass.arguments.scale_in);
   return source == ScaleSource::value ? pass.arguments.scale_value : 1.F;
 }
 

@@ -3,7 +3,9 @@
 from preamp._backward import layer_norm_backward, rms_norm_backward
 from preamp._calls import glu, hadamard, layer_norm, quantize, rms_norm
 from preamp._options import Format, Hadamard
-from preamp._quantized import Quantized
+from preamp._quantized import Quantized, to_mxfp8
+from preamp._scales import swizzle_scales, unswizzle_scales, update_scales
+from preamp._storage import load, save
 
 __all__ = [
     "Format",
@@ -13,7 +15,13 @@ __all__ = [
     "hadamard",
     "layer_norm",
     "layer_norm_backward",
+    "load",
     "quantize",
     "rms_norm",
     "rms_norm_backward",
+    "save",
+    "swizzle_scales",
+    "to_mxfp8",
+    "unswizzle_scales",
+    "update_scales",
 ]

@@ -5,6 +5,11 @@ A call returns a tensor, or a `Quantized` if it quantizes; with `residual`, the 
 rotate: a block size, a `Hadamard`, or a square matrix R that turns each block into `block @ R`; applied to the result.
 quantize: a format's name or a `Format`, applied last.
 scale: the tensor-wide decode scale of fp8_tensor or nvfp4, as a number or a one-element tensor. By default measured.
+columnwise: True, or a rotation down the columns, to get the quantized transpose as `Quantized.columnwise`.
+valid_rows: an int32 on the device; later rows are neither read nor written.
+group_offsets: int32 ends of groups of rows on the device; each group's scales are laid out on their own.
+amax: a float32 on the device, which is raised to the result's largest magnitude.
+random_state: int64 [seed, offset] on the device, to round FP4 stochastically; the call advances the offset.
 out, residual_out: where to write the result and the sum. Either may be an input itself.
 unquantized: True or a tensor, to get the values that were quantized as `Quantized.unquantized`.
 dependent_launch: "wait", "release" or "off"; how the kernel may overlap its neighbours in the stream.
@@ -18,7 +23,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from preamp._options import Format, Rotation
+from preamp._options import Columnwise, Format, Rotation
 from preamp._plan import Inputs
 from preamp._quantized import Quantized
 from preamp._run import run
@@ -44,6 +49,11 @@ def rms_norm(
     rotate: Rotation | None = None,
     quantize: Format | str | None = None,
     scale: Tensor | float | None = None,
+    columnwise: Columnwise = False,
+    valid_rows: Tensor | None = None,
+    group_offsets: Tensor | None = None,
+    amax: Tensor | None = None,
+    random_state: Tensor | None = None,
     out: Tensor | Quantized | None = None,
     residual_out: Tensor | None = None,
     inverse_rms: Tensor | None = None,
@@ -67,7 +77,8 @@ def rms_norm(
     inputs: Inputs = (x, residual, weight, bias)
     if gate is not None or residual_gate is not None or ada_scale is not None or ada_shift is not None:
         inputs += (gate, residual_gate, ada_scale, ada_shift)
-    return run(options, inputs, scale, out, unquantized, residual_out, None, inverse_rms)
+    extras = (columnwise, valid_rows, group_offsets, amax, random_state)
+    return run(options, inputs, extras, scale, out, unquantized, residual_out, None, inverse_rms)
 
 
 def layer_norm(
@@ -90,6 +101,11 @@ def layer_norm(
     rotate: Rotation | None = None,
     quantize: Format | str | None = None,
     scale: Tensor | float | None = None,
+    columnwise: Columnwise = False,
+    valid_rows: Tensor | None = None,
+    group_offsets: Tensor | None = None,
+    amax: Tensor | None = None,
+    random_state: Tensor | None = None,
     out: Tensor | Quantized | None = None,
     residual_out: Tensor | None = None,
     mean: Tensor | None = None,
@@ -108,7 +124,8 @@ def layer_norm(
     inputs: Inputs = (x, residual, weight, bias)
     if gate is not None or residual_gate is not None or ada_scale is not None or ada_shift is not None:
         inputs += (gate, residual_gate, ada_scale, ada_shift)
-    return run(options, inputs, scale, out, unquantized, residual_out, mean, inverse_rms)
+    extras = (columnwise, valid_rows, group_offsets, amax, random_state)
+    return run(options, inputs, extras, scale, out, unquantized, residual_out, mean, inverse_rms)
 
 
 def glu(
@@ -119,6 +136,11 @@ def glu(
     rotate: Rotation | None = None,
     quantize: Format | str | None = None,
     scale: Tensor | float | None = None,
+    columnwise: Columnwise = False,
+    valid_rows: Tensor | None = None,
+    group_offsets: Tensor | None = None,
+    amax: Tensor | None = None,
+    random_state: Tensor | None = None,
     out: Tensor | Quantized | None = None,
     unquantized: Tensor | bool = False,
     dependent_launch: str = "wait",
@@ -127,7 +149,8 @@ def glu(
 ) -> Any:
     """`activation(gate) * up`, for "silu", "gelu", "gelu_tanh" or "sigmoid". Two dtypes give at least float32."""
     options = ("glu", rotate, quantize, dependent_launch, sm_margin, backend, activation)
-    return run(options, (gate, up), scale, out, unquantized)
+    extras = (columnwise, valid_rows, group_offsets, amax, random_state)
+    return run(options, (gate, up), extras, scale, out, unquantized)
 
 
 def hadamard(
@@ -137,6 +160,11 @@ def hadamard(
     inverse: bool = False,
     quantize: Format | str | None = None,
     scale: Tensor | float | None = None,
+    columnwise: Columnwise = False,
+    valid_rows: Tensor | None = None,
+    group_offsets: Tensor | None = None,
+    amax: Tensor | None = None,
+    random_state: Tensor | None = None,
     out: Tensor | Quantized | None = None,
     unquantized: Tensor | bool = False,
     dependent_launch: str = "wait",
@@ -145,7 +173,8 @@ def hadamard(
 ) -> Any:
     """Rotates the last axis, in blocks or (None) as a whole. `inverse` undoes the rotation, signs and gain included."""
     options = ("hadamard", rotation, quantize, dependent_launch, sm_margin, backend, inverse)
-    return run(options, (x,), scale, out, unquantized)
+    extras = (columnwise, valid_rows, group_offsets, amax, random_state)
+    return run(options, (x,), extras, scale, out, unquantized)
 
 
 def quantize(
@@ -154,6 +183,11 @@ def quantize(
     *,
     rotate: Rotation | None = None,
     scale: Tensor | float | None = None,
+    columnwise: Columnwise = False,
+    valid_rows: Tensor | None = None,
+    group_offsets: Tensor | None = None,
+    amax: Tensor | None = None,
+    random_state: Tensor | None = None,
     out: Quantized | None = None,
     unquantized: Tensor | bool = False,
     dependent_launch: str = "wait",
@@ -162,5 +196,6 @@ def quantize(
 ) -> Quantized:
     """Quantizes along the last axis."""
     options = ("quantize", rotate, format, dependent_launch, sm_margin, backend)
-    result: Quantized = run(options, (x,), scale, out, unquantized)
+    extras = (columnwise, valid_rows, group_offsets, amax, random_state)
+    result: Quantized = run(options, (x,), extras, scale, out, unquantized)
     return result

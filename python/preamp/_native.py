@@ -43,6 +43,8 @@ class Outputs(NamedTuple):
     global_scale: Spec | None
     workspace: Spec | None
     statistics: Spec | None
+    columnwise_data: Spec | None
+    columnwise_scales: Spec | None
 
     @classmethod
     def read(cls, described: Sequence[Any]) -> "Outputs":
@@ -55,15 +57,27 @@ GLU_INPUT_NAMES = ("gate", "up")
 # Returns four functions. `inputs` are the first few of those names, and `saved` is (residual_out, mean, inverse_rms).
 #   describe(scale, *inputs) gives the Outputs
 #   run(scale, out, *saved, workspace, *inputs), with data, scales and global_scale before the inputs if it quantizes
-#     with the option "own_matrix", those two take the rotation's matrix first
 #   describe_backward(out_grad, residual_out_grad, *saved, *inputs, *input_grads) gives the workspace
 #   run_backward(workspace, alpha, beta, and the same)
+# With the option "extended", more comes first. A quantized tensor is its data, scales and global_scale.
+#   forward: rotation, valid_rows, group_offsets, amax, random_state, the column-wise copy
+#   backward: scale, amax, random_state, the quantized gradient, its column-wise copy
 make_plan: Callable[[Options], Sequence[Callable[..., Any]]] = _library.make_plan
-# Returns the names of the format, its element, its layout and its scale rounding.
+# Returns the names of the format, its element, its layout and its scale rounding, and whether its blocks are square.
 resolve_format: Callable[[Options], Sequence[Any]] = _library.resolve_format
-describe_quantized: Callable[[Options, Sequence[int]], Sequence[Any]] = _library.describe_quantized
-# Returns a function of (data, scales, global_scale, out).
+# These take a shape, and the first a count of groups.
+describe_quantized: Callable[[Options, Sequence[int], int], Sequence[Any]] = _library.describe_quantized
+columnwise_shape: Callable[[Options, Sequence[int]], Sequence[int]] = _library.columnwise_shape
+swizzled_bytes: Callable[[Sequence[int]], int] = _library.swizzled_bytes
+# These two return a function of (data, scales, global_scale, group_offsets, out).
 make_dequantizer: Callable[[Options], Callable[..., None]] = _library.make_dequantizer
+make_converter: Callable[[Options, Options], Callable[..., None]] = _library.make_converter
+# Returns a function of (history, scales).
+make_updater: Callable[[Options], Callable[..., None]] = _library.make_updater
+# check_quantized(options, data, scales, global_scale, group_offsets)
+# swizzle(columnwise, buffer, *matrices)
+# unswizzle(columnwise, *swizzled, *matrices)
+check_quantized, swizzle, unswizzle = _library.list_functions()
 
 
 @functools.cache

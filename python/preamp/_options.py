@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
 from preamp import _native
@@ -24,9 +23,16 @@ class Format:
     element: str
     layout: str
     scale_rounding: str | None
+    square_blocks: bool = False
 
     def __init__(
-        self, name: str, *, element: str | None = None, layout: str = "gemm", scale_rounding: str | None = None
+        self,
+        name: str,
+        *,
+        element: str | None = None,
+        layout: str = "gemm",
+        scale_rounding: str | None = None,
+        square_blocks: bool = False,
     ) -> None:
         require_type("format", name, str, "a name or a preamp.Format")
         require_type("element", element, (str, type(None)), "a name or None")
@@ -34,17 +40,27 @@ class Format:
         require_type("scale_rounding", scale_rounding, (str, type(None)), "a name or None")
         if element is not None and element.lower() not in _ELEMENT_DTYPES:
             raise ValueError(f"element must be one of {', '.join(_ELEMENT_DTYPES)}; got {element!r}")
-        name, dtype, layout, scale_rounding = _native.resolve_format(_options(name, element, layout, scale_rounding))
-        vars(self).update(name=name, element=_ELEMENT_NAMES[dtype], layout=layout, scale_rounding=scale_rounding)
-
-
-def _options(name: str, element: str | None, layout: str, scale_rounding: str | None) -> _native.Options:
-    dtype = None if element is None else _ELEMENT_DTYPES[element.lower()]
-    return {"format": name, "element": dtype, "layout": layout, "scale_rounding": scale_rounding}
+        vars(self).update(
+            name=name,
+            element=element and element.lower(),
+            layout=layout,
+            scale_rounding=scale_rounding,
+            square_blocks=bool(square_blocks),
+        )
+        name, dtype, layout, scale_rounding, square = _native.resolve_format(format_options(self))
+        vars(self).update(
+            name=name, element=_ELEMENT_NAMES[dtype], layout=layout, scale_rounding=scale_rounding, square_blocks=square
+        )
 
 
 def format_options(format: Format) -> _native.Options:
-    return _options(format.name, format.element, format.layout, format.scale_rounding)
+    return {
+        "format": format.name,
+        "element": _ELEMENT_DTYPES.get(format.element),
+        "layout": format.layout,
+        "scale_rounding": format.scale_rounding,
+        "square_blocks": format.square_blocks,
+    }
 
 
 def as_format(format: Format | str) -> Format:
@@ -104,11 +120,15 @@ class Hadamard:
 Rotation = Hadamard | Tensor | int
 
 
-class OwnMatrix(NamedTuple):
-    """Stands for a caller's matrix among a recipe's options, which must not keep it alive."""
+Columnwise = Hadamard | int | bool
 
-    shape: torch.Size
-    dtype: torch.dtype
+
+class Extended(NamedTuple):
+    """Stands for the rotation among the options of a call that has more tensors than most."""
+
+    rotate: Hadamard | int | None
+    own_matrix: bool  # which the options must not keep alive
+    columnwise: Columnwise
 
 
 def _read_signs(signs: Any) -> tuple[int, ...]:
@@ -131,3 +151,10 @@ def rotation_options(rotation: Hadamard, inverse: bool) -> _native.Options:
 
 def as_rotation(rotation: Hadamard | int | None) -> Hadamard:
     return rotation if isinstance(rotation, Hadamard) else Hadamard(rotation)
+
+
+def columnwise_options(columnwise: Columnwise) -> _native.Options:
+    if isinstance(columnwise, bool):
+        return {"columnwise": {}} if columnwise else {}
+    require_type("columnwise", columnwise, (Hadamard, Integral), "True, False, a block size or a preamp.Hadamard")
+    return {"columnwise": rotation_options(as_rotation(columnwise), inverse=False)}

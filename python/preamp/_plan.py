@@ -11,9 +11,20 @@ from torch._C._dynamo import guards
 
 from preamp import _native
 from preamp._checks import require_floating, require_type
-from preamp._options import Format, Hadamard, OwnMatrix, as_format, as_rotation, format_options, rotation_options
+from preamp._options import (
+    Extended,
+    Format,
+    Hadamard,
+    as_format,
+    as_rotation,
+    columnwise_options,
+    format_options,
+    rotation_options,
+)
+from preamp._quantized import Quantized, aligned_strides, claim_quantized
 
 Inputs = tuple[Any, ...]  # the first few of _native.INPUT_NAMES
+NO_QUANTIZED = (None, None, None)
 
 
 class Recipe:
@@ -22,7 +33,7 @@ class Recipe:
     def __init__(
         self,
         call: str,
-        rotate: Hadamard | OwnMatrix | int | None,
+        rotate: Hadamard | Extended | int | None,
         quantize: Any,
         dependent_launch: str,
         sm_margin: int,
@@ -49,8 +60,14 @@ class Recipe:
         self.dims: tuple[int, ...] = options.get("dims", ())
         self.inverse = call == "hadamard" and bool(own_options[0])
         self.rotation: Hadamard | None = None
-        if isinstance(rotate, OwnMatrix):
-            options.update(rotation_options(Hadamard(), self.inverse), own_matrix=True)
+        self.column_rotation: Hadamard | None = None
+        own_matrix = False
+        if isinstance(rotate, Extended):
+            rotate, own_matrix, columnwise = rotate
+            options.update(columnwise_options(columnwise), extended=True)
+            self.column_rotation = None if isinstance(columnwise, bool) else as_rotation(columnwise)
+        if own_matrix:
+            options.update(rotation_options(Hadamard(), self.inverse))
         elif rotate is not None or call == "hadamard":
             self.rotation = as_rotation(rotate)
             options.update(rotation_options(self.rotation, self.inverse))
@@ -102,9 +119,9 @@ def _norm_options(
 class Plan:
     """A recipe on an x of one shape and layout. Each `new_` member allocates that output, if there is one."""
 
-    def __init__(self, recipe: Recipe, inputs: Inputs, scale: Any, *matrix: torch.Tensor) -> None:
+    def __init__(self, recipe: Recipe, inputs: Inputs, scale: Any, extras: tuple[Any, ...] = ()) -> None:
         x = inputs[0]
-        outputs = _native.Outputs.read(recipe.describe(*matrix, scale, *inputs))
+        outputs = _native.Outputs.read(recipe.describe(*extras, scale, *inputs))
         self.recipe, self.launch, self.format, self.inverse = recipe, recipe.launch, recipe.format, recipe.inverse
         self.shape = x.shape
         self.dtypes = [None if tensor is None else tensor.dtype for tensor in inputs]
@@ -113,8 +130,13 @@ class Plan:
         self.strides = torch.empty_like(x, device="meta").stride() if recipe.dims and not x.is_contiguous() else None
         self.new_result, self.new_sum = (self.allocator(spec, self.strides) for spec in outputs[:2])
         self.new_data, self.new_scales, self.new_global_scale, self.new_workspace, self.new_statistic = map(
-            self.allocator, outputs[2:]
+            self.allocator, outputs[2:7]
         )
+        copy = outputs.columnwise_data
+        self.new_column_data = copy and self.allocator(copy, aligned_strides(copy[0]))
+        self.new_column_scales = self.allocator(outputs.columnwise_scales)
+        self.columnwise: Quantized | None = None
+        self.group_offsets: torch.Tensor | None = None
         self.rotation: Hadamard | torch.Tensor | None = recipe.rotation
         if self.format is not None and recipe.rotation is not None and recipe.rotation.block is None:
             self.rotation = dataclasses.replace(recipe.rotation, block=x.shape[-1])
@@ -123,10 +145,23 @@ class Plan:
         if x.is_cuda:
             _native.load_compiler()
 
-    def with_matrix(self, matrix: torch.Tensor) -> "Plan":
-        """A copy for one call, which rotates by the caller's matrix."""
+    def with_extras(self, tensors: tuple[Any, ...], out: Any) -> "Plan":
+        """A copy for one call, whose launch has the tensors of an extended recipe and a column-wise copy to fill."""
+        copy = None
+        if self.format is not None and self.new_column_data is not None:
+            copy = getattr(out, "columnwise", None)
+            if copy is None:
+                copy = Quantized.__new__(Quantized)
+                copy.data, copy._buffer = self.new_column_data(), self.new_column_scales()
+                copy.format, copy.global_scale = self.format, self.new_global_scale and self.new_global_scale()
+            else:
+                claim_quantized("out.columnwise", copy, self.format)
         bound = Plan.__new__(Plan)
-        bound.__dict__ = self.__dict__ | {"launch": functools.partial(self.launch, matrix), "rotation": matrix}
+        bound.__dict__ = self.__dict__.copy()
+        bound.launch = functools.partial(self.launch, *tensors, *(copy._tensors()[:3] if copy else NO_QUANTIZED))
+        bound.columnwise, bound.group_offsets = copy, tensors[2]
+        if tensors[0] is not None:
+            bound.rotation = tensors[0]
         return bound
 
     def allocator(self, spec: _native.Spec | None, strides: Sequence[int] | None = None) -> Any:

@@ -10,11 +10,14 @@ from torch.autograd.graph import increment_version
 from preamp._autograd import broadcast_alike, record
 from preamp._checks import check_tensor, claim, require_type
 from preamp._native import GLU_INPUT_NAMES, INPUT_NAMES
-from preamp._options import OwnMatrix
+from preamp._options import Extended
 from preamp._own_matrix import record_rotation
-from preamp._plan import Inputs, Plan, recipe_of
-from preamp._quantized import Quantized
+from preamp._plan import NO_QUANTIZED, Inputs, Plan, recipe_of
+from preamp._quantized import Quantized, claim_quantized
 
+Extras = tuple[Any, Any, Any, Any, Any]  # columnwise, valid_rows, group_offsets, amax, random_state
+_NO_EXTRAS = (False, None, None, None, None)
+_EXTRA_NAMES = ("rotation", "valid_rows", "group_offsets", "amax", "random_state")
 _PLANS_KEPT = 16384
 _plans: dict[object, Plan] = {}
 
@@ -22,6 +25,7 @@ _plans: dict[object, Plan] = {}
 def run(
     options: tuple[Any, ...],
     inputs: Inputs,
+    extras: Extras,
     scale: Any,
     out: Any,
     unquantized: Any,
@@ -31,6 +35,10 @@ def run(
 ) -> Any:
     """`options` are the arguments of a Recipe."""
     x = inputs[0]
+    columnwise, valid_rows, group_offsets, amax, random_state = extras
+    plain = (
+        columnwise is False and valid_rows is None and group_offsets is None and amax is None and random_state is None
+    )
     records = False
     try:
         key: Any = (options, x.shape, x.stride(), x.device, scale is None)
@@ -44,23 +52,26 @@ def run(
             if tensor.requires_grad:
                 records = is_grad_enabled()
                 key += (tensor.shape,)
-        plan = _plans.get(key)
+        plan = _plans.get(key) if plain else None
     except (AttributeError, TypeError, RuntimeError):
         key = plan = None
-    if plan is None:
-        if not isinstance(matrix := options[1], Tensor):
-            plan = _make_plan(key, options, inputs, scale)
-        else:
-            plan = _plan_with_matrix(key, options, inputs, scale)
-            if records or (matrix.requires_grad and is_grad_enabled()):
-                if plan.format is not None or out is not None or residual_out is not None:
-                    _refuse_gradient(plan, inputs)
-                return _record_with_matrix(options, inputs, scale, unquantized, mean, inverse_rms)
+    tensors = None
+    if plan is None and plain and not isinstance(options[1], Tensor):
+        plan = _make_plan(key, options, inputs, scale)
+    elif plan is None:
+        tensors = (options[1] if isinstance(options[1], Tensor) else None, *extras[1:])
+        plan = _extended_plan(key, options, inputs, scale, columnwise, tensors)
+        if records or (tensors[0] is not None and tensors[0].requires_grad and is_grad_enabled()):
+            if not plain or plan.format is not None or out is not None or residual_out is not None:
+                _refuse_gradient(plan, inputs)
+            return _record_with_matrix(options, inputs, scale, unquantized, mean, inverse_rms)
     if plan.gpu != plan.current_gpu():
         with torch.cuda.device(plan.gpu):
-            return run(options, inputs, scale, out, unquantized, residual_out, mean, inverse_rms)
+            return run(options, inputs, extras, scale, out, unquantized, residual_out, mean, inverse_rms)
+    if tensors is not None:
+        plan = plan.with_extras(tensors, out)
     if scale is not None and type(scale) is not float:
-        scale = _read_scale(scale, x)
+        scale = read_scale(scale, x)
     copies = unquantized is not False and unquantized is not None
     if copies and plan.format is None:
         raise ValueError("unquantized must be left out of a call that does not quantize")
@@ -74,7 +85,7 @@ def run(
             if plan.format is not None or out is not None or residual_out is not None:
                 _refuse_gradient(plan, inputs)
             if len(inputs) == len(INPUT_NAMES) and (alike := broadcast_alike(plan, inputs)):
-                return run(options, alike, None, None, False, None, mean, inverse_rms)
+                return run(options, alike, extras, None, None, False, None, mean, inverse_rms)
             return record((plan, mean, inverse_rms), *inputs)
         if residual_out is not None:
             claim("residual_out", residual_out)
@@ -85,7 +96,7 @@ def run(
             out = plan.new_result() if out is None else claim("out", out)
             plan.launch(scale, out, residual_out, mean, inverse_rms, workspace, *inputs)
         else:
-            out = _new_quantized(plan) if out is None else _claim_quantized(plan, out)
+            out = _new_quantized(plan) if out is None else claim_quantized("out", out, plan.format)
             copy = None
             if copies:
                 copy = plan.new_result() if unquantized is True else claim("unquantized", unquantized)
@@ -102,6 +113,9 @@ def run(
                 *inputs,
             )
             out.rotation, out.inverse_rotation, out.unquantized = plan.rotation, plan.inverse, copy
+            out.columnwise, out.group_offsets = plan.columnwise, plan.group_offsets
+            if plan.columnwise is not None:
+                plan.columnwise.rotation = plan.recipe.column_rotation
     except (RuntimeError, BufferError):
         # PyTorch could not export a tensor; say which.
         _check_inputs(options, inputs)
@@ -109,10 +123,10 @@ def run(
     return out if residual_out is None else (out, residual_out)
 
 
-def _make_plan(key: object, options: tuple[Any, ...], inputs: Inputs, scale: Any, *matrix: Tensor) -> Plan:
+def _make_plan(key: object, options: tuple[Any, ...], inputs: Inputs, scale: Any, extras: tuple[Any, ...] = ()) -> Plan:
     """Or explains what is wrong with the arguments. `key` is None if they gave none that can be hashed."""
     _check_inputs(options, inputs)
-    plan = Plan(recipe_of(options), inputs, None if scale is None else _read_scale(scale, inputs[0]), *matrix)
+    plan = Plan(recipe_of(options), inputs, None if scale is None else read_scale(scale, inputs[0]), extras)
     if len(_plans) >= _PLANS_KEPT:
         _plans.clear()
     if key is not None:
@@ -120,12 +134,24 @@ def _make_plan(key: object, options: tuple[Any, ...], inputs: Inputs, scale: Any
     return plan
 
 
-def _plan_with_matrix(key: Any, options: tuple[Any, ...], inputs: Inputs, scale: Any) -> Plan:
-    call, matrix, *others = options
-    check_tensor("rotation", matrix, differentiable=True)
-    options = (call, OwnMatrix(matrix.shape, matrix.dtype), *others)
-    key = key and (options, *key[1:])
-    return (_plans.get(key) or _make_plan(key, options, inputs, scale, matrix)).with_matrix(matrix)
+def _extended_plan(
+    key: Any, options: tuple[Any, ...], inputs: Inputs, scale: Any, columnwise: Any, tensors: tuple[Any, ...]
+) -> Plan:
+    kinds: list[Any] = [type(columnwise), type(options[1])]
+    for name, tensor in zip(_EXTRA_NAMES, tensors, strict=True):
+        if tensor is not None:
+            check_tensor(name, tensor, differentiable=name == "rotation")
+            kinds += (name, tensor.shape, tensor.dtype)
+            if name in ("amax", "random_state"):
+                increment_version(tensor)
+    rotate = Extended(options[1] if tensors[0] is None else None, tensors[0] is not None, columnwise)
+    options = (options[0], rotate, *options[2:])
+    try:
+        key = key and (options, *key[1:], *kinds)
+        plan = _plans.get(key)
+    except TypeError:
+        key = plan = None
+    return plan or _make_plan(key, options, inputs, scale, (*tensors, *NO_QUANTIZED))
 
 
 def _record_with_matrix(
@@ -135,11 +161,11 @@ def _record_with_matrix(
     call, matrix, _, *launch = options[:6]
 
     def rotate(x: Tensor, matrix: Tensor, inverse: bool) -> Any:
-        return run(("hadamard", matrix, None, *launch, inverse), (x,), scale, None, unquantized)
+        return run(("hadamard", matrix, None, *launch, inverse), (x,), _NO_EXTRAS, scale, None, unquantized)
 
     if call == "hadamard":
         return record_rotation(inputs[0], matrix, bool(options[6]), rotate)
-    results = run((call, None, *options[2:]), inputs, scale, None, unquantized, None, *statistics)
+    results = run((call, None, *options[2:]), inputs, _NO_EXTRAS, scale, None, unquantized, None, *statistics)
     if isinstance(results, tuple):
         return record_rotation(results[0], matrix, False, rotate), results[1]
     return record_rotation(results, matrix, False, rotate)
@@ -158,7 +184,11 @@ def _check_inputs(options: tuple[Any, ...], inputs: Inputs) -> None:
 def _refuse_gradient(plan: Plan, inputs: Inputs) -> None:
     named = zip(_names(plan.recipe.call), inputs, strict=False)
     name = next((name for name, tensor in named if tensor is not None and tensor.requires_grad), "rotation")
-    cause = "quantizing has none" if plan.format is not None else "a call with out or residual_out records none"
+    cause = (
+        "quantizing has none"
+        if plan.format is not None
+        else "a call with out, residual_out, amax or valid_rows records none"
+    )
     raise RuntimeError(f"{name} requires a gradient, but {cause}; use torch.no_grad()")
 
 
@@ -169,15 +199,7 @@ def _new_quantized(plan: Any) -> Quantized:
     return quantized
 
 
-def _claim_quantized(plan: Plan, out: Quantized) -> Quantized:
-    require_type("out", out, Quantized, "a preamp.Quantized in a call that quantizes")
-    if out.format is not plan.format and out.format != plan.format:
-        raise ValueError(f"out must have the format {plan.format}, got {out.format}")
-    increment_version((out.data, out._buffer))
-    return out
-
-
-def _read_scale(scale: Any, x: Tensor) -> Tensor | float:
+def read_scale(scale: Any, x: Tensor) -> Tensor | float:
     if not isinstance(scale, Tensor):
         require_type("scale", scale, Real, "a number or a one-element tensor")
         return float(scale)

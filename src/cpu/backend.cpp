@@ -1,10 +1,7 @@
 // Picks the instruction set and shares the rows among threads.
 #include "src/cpu/backend.h"
 
-#include <omp.h>
-
 #include <algorithm>
-#include <cfenv>
 #include <cstdlib>
 #include <memory>
 #include <string>
@@ -13,6 +10,7 @@
 #include "kernels/reference/values.h"
 #include "src/cpu/reference.h"
 #include "src/cpu/rows.h"
+#include "src/cpu/threads.h"
 #include "src/plan/message.h"
 
 namespace preamp::cpu {
@@ -38,21 +36,6 @@ InstructionSet pick_instruction_set() {
 #endif
   return portable::kSet;
 }
-
-/// A caller that flushes subnormals or rounds another way must not change the bits.
-class DefaultArithmetic {
- public:
-  DefaultArithmetic() {
-    std::fegetenv(&saved_);
-    std::fesetenv(FE_DFL_ENV);
-  }
-  ~DefaultArithmetic() { std::fesetenv(&saved_); }
-  DefaultArithmetic(const DefaultArithmetic&) = delete;
-  DefaultArithmetic& operator=(const DefaultArithmetic&) = delete;
-
- private:
-  std::fenv_t saved_{};
-};
 
 /// Row buffers for each of a call's threads. The calling thread keeps them, so that only its largest call allocates.
 class Scratch {
@@ -98,35 +81,9 @@ class Scratch {
   Kept& kept_ = kept_by_this_thread();
 };
 
-/// The threads worth waking for `jobs` that cover this many elements between them.
-int threads_for(i64 jobs, i64 elements) {
-  return static_cast<int>(std::clamp<i64>(std::min(jobs, elements / kElementsPerThread), 1, omp_get_max_threads()));
-}
-
-/// Returns the largest of `work(job, thread)`.
-template <class Work>
-int share_jobs(i64 jobs, int threads, Work work) {
-  const auto run_share = [&](int thread, int shares) {
-    int largest = 0;
-    for (i64 job = jobs * thread / shares; job < jobs * (thread + 1) / shares; ++job)
-      largest = std::max(largest, work(job, thread));
-    return largest;
-  };
-  if (threads == 1) return run_share(0, 1);
-  int largest = 0;
-  // The team keeps its size, since resizing it makes OpenMP restart threads.
-#pragma omp parallel reduction(max : largest)
-  {
-    const DefaultArithmetic arithmetic;
-    const int shares = std::min(threads, omp_get_num_threads());
-    if (omp_get_thread_num() < shares) largest = run_share(omp_get_thread_num(), shares);
-  }
-  return largest;
-}
-
 int run_forward(const RowPass& pass, const InstructionSet& set) {
   const Stages& stages = pass.stages;
-  const i64 rows = pass.arguments.rows;
+  const i64 rows = valid_rows(stages, pass.arguments);
   const int threads = threads_for(rows, rows * stages.width);
   const Scratch scratch(pass, rows == 0 ? 0 : threads);
   float global = reference::read_tensor_scale(pass);
@@ -135,10 +92,9 @@ int run_forward(const RowPass& pass, const InstructionSet& set) {
     *pass.arguments.scale_out = from_bits(scale.code);
     global = scale.multiplier;
   }
-  const i64 end = stages.task == Task::transform ? padded_rows(stages.quantizer.layout, rows) : rows;
+  if (quantizes(stages)) set.zero_padding_rows(pass);
   return share_jobs(rows == 0 ? 0 : threads, threads, [&](i64 job, int thread) {
-    const RowRange range{
-        .begin = rows * job / threads, .end = job + 1 == threads ? end : rows * (job + 1) / threads, .global = global};
+    const RowRange range{.begin = rows * job / threads, .end = rows * (job + 1) / threads, .global = global};
     return scratch.lend(thread, range, set.run_forward);
   });
 }
@@ -185,9 +141,10 @@ int run_reference(const RowPass& pass) {
 void run(RowPass& pass) {
   static const InstructionSet set = pick_instruction_set();
   const DefaultArithmetic arithmetic;
+  std::fill_n(static_cast<u8*>(pass.cleared.start), pass.cleared.bytes, 0);
   if (pass.stages.task == Task::backward && !pass.reference) return run_backward(pass, set);
   const int amax = pass.reference ? run_reference(pass) : run_forward(pass, set);
-  if (pass.stages.task == Task::measure) *pass.arguments.amax = amax;
+  if (pass.stages.folds_amax != 0) *pass.arguments.amax = std::max(*pass.arguments.amax, amax);
 }
 
 }  // namespace preamp::cpu

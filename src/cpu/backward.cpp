@@ -170,7 +170,7 @@ class Backward : Worker {
 
 void run_backward(const RowPass& pass, const RowRange& range) {
   const Backward worker(pass, range);
-  for_each_row(pass, range, [&](i64 index) { worker.run(index); });
+  for_each_row(range, [&](i64 index) { worker.run(index); });
 }
 
 void sum_columns(const RowPass& pass, i64 group, i64 begin, i64 end) {

@@ -7,7 +7,7 @@
 namespace preamp::cpu {
 namespace {
 
-constexpr i64 kBandRows = 32;
+constexpr i64 kRowsInBand = 32;
 constexpr int kMostColumns = 1 << 16;
 constexpr int kSquareBytes = 16;
 
@@ -91,7 +91,7 @@ void copy_band(Column column, u8* dense, i64 pitch, i64 rows, int width, bool in
 i64 band_bytes(const RowPass& pass) {
   i64 bytes = 0;
   for (int slot = 0; slot < kSlots; ++slot)
-    bytes += is_copied(pass, slot) ? kBandRows * pitch_of(pass.stages, slot) : 0;
+    bytes += is_copied(pass, slot) ? kRowsInBand * pitch_of(pass.stages, slot) : 0;
   return bytes;
 }
 
@@ -100,7 +100,7 @@ Bands::Bands(const RowPass& pass, u8* memory) : original_(pass), copied_(pass) {
   RowArguments& arguments = copied_.arguments;
   for (int slot = 0; slot < kSlots; ++slot) {
     if (!is_copied(pass, slot)) continue;
-    buffer_[slot] = std::exchange(memory, memory + kBandRows * pitch_of(stages, slot));
+    buffer_[slot] = std::exchange(memory, memory + kRowsInBand * pitch_of(stages, slot));
     i64 stride = arguments.operand[slot].row_stride = pitch_of(stages, slot);
     arguments.column_stride[slot] = item_bytes(stages.type[slot]);
     for (int axis = 0; axis < stages.outer_row_axes + stages.outer_column_axes; ++axis) {
@@ -113,7 +113,7 @@ Bands::Bands(const RowPass& pass, u8* memory) : original_(pass), copied_(pass) {
 i64 Bands::open(i64 begin, i64 end) {
   const RowArguments& arguments = original_.arguments;
   const i64 run = original_.stages.outer_row_axes > 0 ? arguments.outer[0].inner_size : arguments.rows;
-  band_ = {begin, std::min({end, begin + kBandRows - begin % run % kBandRows, begin + run - begin % run})};
+  band_ = {begin, std::min({end, begin + kRowsInBand - begin % run % kRowsInBand, begin + run - begin % run})};
   for (int slot = 0; slot < kSlots; ++slot) {
     if (buffer_[slot] == nullptr) continue;
     copied_.arguments.operand[slot].data = buffer_[slot] - begin * pitch_of(original_.stages, slot);

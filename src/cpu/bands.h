@@ -13,6 +13,7 @@ class Bands {
  public:
   Bands(const RowPass& pass, u8* memory);
 
+  [[nodiscard]] const RowPass& original() const { return original_; }
   /// The same pass on the copies. It is valid for the rows of the current band.
   [[nodiscard]] const RowPass& pass() const { return copied_; }
 

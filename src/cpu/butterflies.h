@@ -49,6 +49,7 @@ inline void mix_parts(float* values, int parts, int length) {
 /// Multiplies each run of the columns from `begin` to `end` by `factor` and a Sylvester matrix. They are whole runs and
 /// whole vectors, and go from `source(column)` to `values`.
 template <class Source>
+// NOLINTNEXTLINE(misc-no-recursion): a level for each few bits of the run
 void mix_within_runs(float* values, const Source source, i64 begin, i64 end, int run, float factor) {
   if (run <= kMostVectors * kLanes) {
     return with_constant<1, 2, 4, 8, 16, 32, 64, 128, 256>(run, [=]<int kRun> {

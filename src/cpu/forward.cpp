@@ -16,13 +16,30 @@ class Forward : Worker {
       return 0;
     }
     if (!transform(index)) return 0;
-    if (stages_.task == Task::measure) return amax_of(row_);
     if (has(kResult)) row_.copy_to(Destination(pass_, kResult, index));
-    if (has(kCodes)) quantize(pass_, index, row_, third_.values, range_.global);
-    return 0;
+    if (has(kCodes))
+      quantize(pass_, index, row_, stages_.quantizer.square != 0 ? peaks_of_square(index) : row_, third_.values,
+               range_.global);
+    return stages_.folds_amax != 0 ? amax_of(row_) : 0;
   }
 
  private:
+  /// Each column's largest magnitude, over the rows of this one's square blocks. No stage comes before those.
+  [[nodiscard]] RowBuffer peaks_of_square(i64 index) const {
+    const int height = block_length(stages_.quantizer.format);
+    const i64 top = index / height * height;
+    if (index != top && index != range_.begin) return fourth_;
+    const RowPass& whole = range_.bands != nullptr ? range_.bands->original() : pass_;
+    const RowBuffer peaks = fill(fourth_, 0);
+    for (i64 row = top; row < at_most(top + height, valid_rows(stages_, pass_.arguments)); ++row) {
+      read_floats(Strip(whole, kInput, row), second_.values);
+      peaks.assign([=, other = second_](i64 column) {
+        return from_bits<Floats>(larger(to_bits(peaks(column)), magnitude_bits(other(column))));
+      });
+    }
+    return peaks;
+  }
+
   void add_residual(i64 index) const {
     if (has(kResidualGate)) multiply(row_, read(second_, kResidualGate, index));
     const Strip residual(pass_, kSecond, index);
@@ -72,7 +89,7 @@ class Forward : Worker {
     const bool gates = stages_.gate != Activation::none;
     const bool normalizes = stages_.norm != NormKind::none;
     const bool rotates = stages_.rotation.block != 0;
-    const bool only_result = has(kResult) && !has(kCodes);
+    const bool only_result = has(kResult) && !has(kCodes) && stages_.folds_amax == 0;
     const auto emitter = [&](DType type, bool last) { return Emitter{*this, index, type, last && only_result}; };
 
     const Strip input(pass_, kInput, index);
@@ -96,9 +113,13 @@ class Forward : Worker {
 int run_forward(const RowPass& pass, const RowRange& range) {
   const Forward worker(pass, range);
   int amax = 0;
-  for_each_row(pass, range, [&](i64 index) { amax = at_least(amax, worker.run(index)); });
-  for (i64 index = pass.arguments.rows; index < range.end; ++index) RowScales(pass, index).zero_row();
+  for_each_row(range, [&](i64 index) { amax = at_least(amax, worker.run(index)); });
   return amax;
+}
+
+void zero_padding_rows(const RowPass& pass) {
+  const i64 rows = pass.arguments.scale_rows;
+  for (i64 row = rows; row < padded_rows(pass.stages.quantizer.layout, rows); ++row) RowScales(pass, row).zero_row();
 }
 
 }  // namespace preamp::cpu::PREAMP_ISA

@@ -40,12 +40,12 @@ PREAMP_INLINE Ints block_maxima(const RowBuffer& row, i64 first) {
 /// The scales of one row.
 class RowScales {
  public:
-  RowScales(const RowPass& pass, i64 row)
+  RowScales(const RowPass& pass, i64 scale_row)
       : layout_(pass.stages.quantizer.layout),
-        item_(item_bytes(scale_type(pass.stages.quantizer.format))),
+        item_(item_bytes(scale_type(pass.stages.quantizer))),
         blocks_(blocks_per_row(pass.stages.quantizer.format, pass.stages.width)),
-        rows_(pass.arguments.rows),
-        start_(pass.arguments.scales + scale_row_offset(layout_, row, blocks_) * item_) {}
+        rows_(pass.arguments.scale_rows),
+        start_(pass.arguments.scales + scale_row_offset(layout_, scale_row, blocks_) * item_) {}
 
   [[nodiscard]] int blocks() const { return blocks_; }
   [[nodiscard]] int read(int block) const { return item_ == 1 ? *address(block) : load<int>(address(block)); }
@@ -55,7 +55,8 @@ class RowScales {
     const Ints block = first + lane_indices();
     const int count = at_least(at_most(padded_blocks(layout_, blocks_) - first, kLanes), 0);
     u8 bytes[sizeof(Ints)] = {};
-    item_ == 1 ? store_codes<8>(bytes, block < blocks_ ? codes : Ints{}) : store(bytes, codes);
+    codes = block < blocks_ ? codes : Ints{};
+    item_ == 1 ? store_codes<8>(bytes, codes) : store(bytes, codes);
     // Four bytes are adjacent in every layout, but a linear row of one-byte scales may end sooner.
     const int whole = count * item_ / 4;
     for (int word = 0; word < whole; ++word)
@@ -83,7 +84,8 @@ inline int block_shift(FormatKind format) {
 }
 
 template <FormatKind kFormat>
-void scale_groups(float* multipliers, Quantizer quantizer, const RowBuffer row, const RowScales scales, float global) {
+void scale_groups(float* multipliers, Quantizer quantizer, const RowBuffer row, const RowScales scales, bool writes,
+                  float global) {
   quantizer.format = kFormat;
   for (int first = 0; first < scales.blocks(); first += kLanes) {
     Ints amax;
@@ -92,20 +94,50 @@ void scale_groups(float* multipliers, Quantizer quantizer, const RowBuffer row, 
     } else {
       amax = block_maxima<block_length(kFormat)>(row, first);
     }
-    const Scale<Floats> scale = group_scale<Math>(quantizer, from_bits<Floats>(amax), global);
+    const Scale<Floats> scale = group_scale<SoftwareE4m3>(quantizer, from_bits<Floats>(amax), global);
     store(multipliers + first, scale.multiplier);
-    scales.write(first, scale.code);
+    if (writes) scales.write(first, scale.code);
   }
 }
 
-/// `multipliers` is scratch. `tensor_multiplier` comes from the tensor-wide scale, for formats that have one.
-inline void quantize(const RowPass& pass, i64 index, const RowBuffer row, float* multipliers, float tensor_multiplier) {
+/// The noise of the 64 elements from a multiple of that.
+inline void draw_noise(int* noise, u64 stream, i64 row, u32 first) {
+  for (u32 run = 0; run < kRandomPairDistance; run += kChunk) {
+    const RandomWords words = random_words(stream, row, first + run);
+    PREAMP_UNROLL
+    for (u32 i = 0; i < 2 * kChunk; ++i) {
+      const u32 at = run + i / kChunk * kRandomPairDistance + i % kChunk;
+      noise[at] = noise_of(words, at - run);
+    }
+  }
+}
+
+inline void write_randomly(const RowPass& pass, i64 index, const RowBuffer row, const float* multipliers) {
+  constexpr int kDrawn = 2 * kRandomPairDistance;
+  const u64 stream = random_stream(pass.stages, pass.arguments);
+  const int shift = block_shift(pass.stages.quantizer.format);
+  int noise[kDrawn];
+  for_each_vector<DType::float4_e2m1x2>(Destination(pass, kCodes, index), [&](i64 column, u8* memory) {
+    if (column % kDrawn == 0) draw_noise(noise, stream, index, column);
+    const auto multiplier = splat<Floats>(multipliers[column >> shift]);
+    const Ints codes = round_randomly(row(column), multiplier, load<Ints>(noise + column % kDrawn));
+    store_codes<4>(memory, multiplier == multiplier ? codes : Ints{});
+  });
+}
+
+/// Scales come from `measured`, and `multipliers` is scratch. `tensor_multiplier` comes from the tensor-wide scale, for
+/// formats that have one.
+inline void quantize(const RowPass& pass, i64 index, const RowBuffer row, const RowBuffer measured, float* multipliers,
+                     float tensor_multiplier) {
   const Quantizer quantizer = pass.stages.quantizer;
   multipliers[0] = tensor_multiplier;
   with_constant<FormatKind::fp8_row, FormatKind::int8_row, FormatKind::fp8_1x128, FormatKind::mxfp8, FormatKind::mxfp4,
-                FormatKind::nvfp4>(quantizer.format, [&]<FormatKind kFormat> {
-    scale_groups<kFormat>(multipliers, quantizer, row, RowScales(pass, index), tensor_multiplier);
+                FormatKind::nvfp4, FormatKind::fp8_128x128>(quantizer.format, [&]<FormatKind kFormat> {
+    scale_groups<kFormat>(multipliers, quantizer, measured,
+                          RowScales(pass, scale_row_of(pass.stages, pass.arguments, index)),
+                          scale_height(quantizer) == 1 || index % scale_height(quantizer) == 0, tensor_multiplier);
   });
+  if (pass.stages.stochastic != 0) return write_randomly(pass, index, row, multipliers);
   const int shift = block_shift(quantizer.format);
   const bool keeps_nan = keeps_nan_codes(pass.stages);
   const Destination codes(pass, kCodes, index);
@@ -127,10 +159,11 @@ inline void dequantize(const RowPass& pass, i64 index, const RowBuffer row, floa
   const FormatKind format = pass.stages.quantizer.format;
   factors[0] = 1.F;
   if (format != FormatKind::fp8_tensor) {
-    const RowScales scales(pass, index);
-    with_constant<DType::float32, DType::float8_e8m0, DType::float8_e4m3>(scale_type(format), [&]<DType kType> {
-      for (int block = 0; block < scales.blocks(); ++block) factors[block] = decode<kType>(scales.read(block));
-    });
+    const RowScales scales(pass, scale_row_of(pass.stages, pass.arguments, index));
+    with_constant<DType::float32, DType::float8_e8m0, DType::float8_e4m3>(
+        scale_type(pass.stages.quantizer), [&]<DType kType> {
+          for (int block = 0; block < scales.blocks(); ++block) factors[block] = decode<kType>(scales.read(block));
+        });
   }
   const int shift = block_shift(format);
   const Strip codes(pass, kCodes, index);

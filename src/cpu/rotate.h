@@ -11,7 +11,7 @@ inline void flip_signs(const RowPass& pass, const RowBuffer row) {
   const i64 period = sign_period(pass.stages.rotation.signs);
   for (i64 column = 0, at = 0; column < row.padded; column += kLanes, at = at + kLanes == period ? 0 : at + kLanes) {
     const Ints bits = splat<Ints>(load<u16>(signs + at / 16 * 2) >> at % 16);
-    const Ints flip = (bits & (1 << lane_indices())) != 0 ? splat<Ints>(~kMagnitudeMask) : Ints{};
+    const Ints flip = (bits & (splat<Ints>(1) << lane_indices())) != 0 ? splat<Ints>(~kMagnitudeMask) : Ints{};
     store(row.values + column, to_bits(row(column)) ^ flip);
   }
 }

@@ -19,17 +19,17 @@ PREAMP_INLINE constexpr i64 scratch_floats(const Stages& stages) {
 
 struct RowRange {
   i64 begin;
-  i64 end;         // past the rows there may be padding rows, whose scales are zeroed
+  i64 end;
   float* scratch;  // scratch_floats, aligned to 64 bytes
   float global;    // the tensor-wide multiplier, or the decode scale when dequantizing
   i64 team;        // whose partial sums a backward pass adds to
   Bands* bands;    // if any operand is copied; the pass is then theirs
 };
 
-/// Calls `run(row)` for the range's rows, but not its padding rows.
+/// Calls `run(row)` for the range's rows.
 template <class Run>
-PREAMP_INLINE void for_each_row(const RowPass& pass, const RowRange& range, Run run) {
-  const i64 end = at_most(range.end, pass.arguments.rows);
+PREAMP_INLINE void for_each_row(const RowRange& range, Run run) {
+  const i64 end = range.end;
   for (i64 row = range.begin; row < end;) {
     const i64 band_end = range.bands == nullptr ? end : range.bands->open(row, end);
     for (; row < band_end; ++row) run(row);
@@ -38,19 +38,21 @@ PREAMP_INLINE void for_each_row(const RowPass& pass, const RowRange& range, Run 
 }
 
 struct InstructionSet {
-  /// Returns the bits of the largest magnitude if the pass measures, else 0.
+  /// Returns the bits of the largest magnitude if the pass folds it, else 0.
   int (*run_forward)(const RowPass& pass, const RowRange& range);
+  void (*zero_padding_rows)(const RowPass& pass);
   void (*run_backward)(const RowPass& pass, const RowRange& range);
   /// Adds the teams' partial sums of one group, and stores its gradients.
   void (*sum_columns)(const RowPass& pass, i64 group, i64 begin, i64 end);
 };
 
-#define PREAMP_DECLARE(name)                                                    \
-  namespace name {                                                              \
-  int run_forward(const RowPass& pass, const RowRange& range);                  \
-  void run_backward(const RowPass& pass, const RowRange& range);                \
-  void sum_columns(const RowPass& pass, i64 group, i64 begin, i64 end);         \
-  inline constexpr InstructionSet kSet{run_forward, run_backward, sum_columns}; \
+#define PREAMP_DECLARE(name)                                                                       \
+  namespace name {                                                                                 \
+  int run_forward(const RowPass& pass, const RowRange& range);                                     \
+  void zero_padding_rows(const RowPass& pass);                                                     \
+  void run_backward(const RowPass& pass, const RowRange& range);                                   \
+  void sum_columns(const RowPass& pass, i64 group, i64 begin, i64 end);                            \
+  inline constexpr InstructionSet kSet{run_forward, zero_padding_rows, run_backward, sum_columns}; \
   }
 PREAMP_DECLARE(portable)
 PREAMP_DECLARE(avx2)

@@ -89,10 +89,11 @@ PREAMP_INLINE Ints load_codes(const u8* source) {
   if constexpr (kBits == 32) {
     return load<Ints>(source);
   } else if constexpr (kBits == 4) {
-    u8 doubled[kLanes];
-    for (int lane = 0; lane < kLanes; ++lane) doubled[lane] = source[lane / 2];
-    const Ints bytes = load_codes<8>(doubled);
-    return ((lane_indices() & 1) == 0 ? bytes : bytes >> 4) & 0xf;
+    u64 codes = 0;
+    std::memcpy(&codes, source, kLanes / 2);
+    const Ints words =
+        lane_indices() < 8 ? splat<Ints>(static_cast<int>(codes)) : splat<Ints>(static_cast<int>(codes >> 32));
+    return words >> (lane_indices() & 7) * 4 & 0xf;
   } else {
 #if defined(__AVX512BW__)
     if constexpr (kBits == 16) return Ints(_mm512_cvtepu16_epi32(load<__m256i>(source)));
@@ -188,11 +189,6 @@ struct Math {
         ((((0.00132647261F * f + 0.00967151485F) * f + 0.0555073395F) * f + 0.240222424F) * f + 0.693147004F) * f + 1.F;
     return power * from_bits<Floats>(to_bits(biased) << 23);
   }
-  template <class F>
-  PREAMP_INLINE static Int<F> to_e4m3(F value) {
-    return encode<DType::float8_e4m3>(value);
-  }
-  PREAMP_INLINE static Floats from_e4m3(Ints code) { return decode<DType::float8_e4m3, Floats>(code); }
 };
 
 }  // namespace preamp::cpu::PREAMP_ISA

@@ -22,8 +22,8 @@ class Launcher {
     }
   }
 
-  void fill(void* words, u32 value, std::size_t count) const {
-    if (count != 0) driver_.call(driver_.fill_words, words, value, count, launch_.stream);
+  void fill(void* start, u8 value, i64 bytes) const {
+    if (bytes != 0) driver_.call(driver_.fill_bytes, start, value, static_cast<std::size_t>(bytes), launch_.stream);
   }
 
   /// `followed` says that the next kernel is our own, which waits.
@@ -31,11 +31,9 @@ class Launcher {
     const Kernel kernel = gpu_.kernel(config);
     const plan::Grid grid = plan::spread(config, arguments, capacity(kernel));
     if (grid.cooperative) {
-      fill(arguments.scratch, ~0U, arguments.rows * record_bytes_per_row(config.stages, config.geometry.parts) / 4);
+      fill(arguments.scratch, 0xff, arguments.rows * record_bytes_per_row(config.stages, config.geometry.parts));
     }
-    // The blocks of a kernel that starts early would take the multiprocessors of the margin.
-    const bool dependent =
-        gpu_.has_dependent_launch() && launch_.dependent_launch != DependentLaunch::off && launch_.sm_margin == 0;
+    const bool dependent = starts_early();
     for (int step = 0; step < grid.launches; ++step) {
       arguments.step = grid.launches == 1 ? kInOneLaunch : step;
       arguments.release_early =
@@ -59,7 +57,21 @@ class Launcher {
     }
   }
 
+  /// Its blocks loop, so there may be fewer than it has work for.
+  void run_on_scales(KernelKind kind, i64 blocks, const void* job, int list_length = 0) {
+    RowConfig config{.kind = kind, .list_length = list_length};
+    config.geometry.threads = kScaleThreads;
+    const Kernel kernel = gpu_.kernel(config);
+    const i64 most = launch_.sm_margin > 0 ? capacity(kernel) : 1 << 30;
+    enqueue(kernel, {static_cast<u32>(std::min(blocks, most))}, kScaleThreads, starts_early(), const_cast<void*>(job));
+  }
+
  private:
+  /// The blocks of a kernel that starts early would take the multiprocessors of the margin.
+  [[nodiscard]] bool starts_early() const {
+    return gpu_.has_dependent_launch() && launch_.dependent_launch != DependentLaunch::off && launch_.sm_margin == 0;
+  }
+
   /// Under a margin, each block may have a multiprocessor to itself.
   [[nodiscard]] u32 capacity(const Kernel& kernel) const {
     return launch_.sm_margin > 0 ? gpu_.multiprocessors() - launch_.sm_margin : kernel.resident_blocks;
@@ -90,17 +102,41 @@ int shared_bytes(int device) { return Gpu::get(device).shared_bytes(); }
 
 void run(RowPass& pass, int device, const Launch& launch) {
   Launcher launcher(device, launch);
-  if (pass.matrix != nullptr) pass.arguments.matrix = copy_on(Gpu::get(device), device, *pass.matrix);
+  const Gpu& gpu = Gpu::get(device);
+  if (pass.matrix != nullptr) pass.arguments.matrix = copy_on(gpu, device, *pass.matrix);
   if (pass.signs != nullptr) {
-    pass.arguments.signs = copy_on(Gpu::get(device), device, *pass.signs);
+    pass.arguments.signs = copy_on(gpu, device, *pass.signs);
     keep_if_captured(device, *pass.signs, launch.stream);
   }
   const bool measures = pass.stages.task == Task::measure;
-  if (measures) launcher.fill(pass.arguments.amax, 0, 1);
+  launcher.fill(pass.cleared.start, 0, pass.cleared.bytes);
   if (pass.reference) return launcher.run_reference(pass);
   const bool sums = pass.stages.sums_before() > 0;
-  launcher.run(plan::configure(pass, shared_bytes(device)), pass.arguments, measures || sums);
+  launcher.run(plan::configure(pass, {gpu.shared_bytes(), gpu.has_fast_memory()}), pass.arguments,
+               measures || sums || pass.stages.stochastic != 0);
   if (sums) launcher.run(plan::configure_column_sums(pass), pass.arguments, false);
+}
+
+void run(const SwizzleList<>& list, bool to_swizzled, int device, const Launch& launch) {
+  // Each byte of arguments adds to the time of a launch.
+  const int longer = list.count <= 80 ? 80 : kMostSwizzleJobs;
+  Launcher(device, launch)
+      .run_on_scales(to_swizzled ? KernelKind::swizzle : KernelKind::unswizzle, list.tiles, &list,
+                     list.count == 1 ? 1 : longer);
+}
+
+void run(const ConversionJob& job, i64 cleared, int device, const Launch& launch) {
+  Launcher launcher(device, launch);
+  launcher.fill(job.to.data, 0, cleared);
+  launcher.run_on_scales(KernelKind::conversion, ceil_div<i64>(job.items(), kScaleThreads), &job);
+}
+
+void run(const HistoryJob& job, int device, const Launch& launch) {
+  Launcher(device, launch).run_on_scales(KernelKind::history, job.tensors, &job);
+}
+
+void run(const AdvanceJob& job, int device, const Launch& launch) {
+  Launcher(device, launch).run_on_scales(KernelKind::advance, 1, &job);
 }
 
 }  // namespace preamp::cuda

@@ -54,6 +54,12 @@ struct Nvrtc {
   int minor = 0;
 };
 
+const char* source_of(KernelKind kind) {
+  if (kind == KernelKind::reference) return "#include \"kernels/reference/kernel.cu\"\n";
+  const bool of_rows = kind == KernelKind::rows || kind == KernelKind::column_sums;
+  return of_rows ? "#include \"kernels/row_kernel.cu\"\n" : "#include \"kernels/scale_kernel.cu\"\n";
+}
+
 std::string fetch(Program program, const Symbol<Program, std::size_t*>& get_size, const Symbol<Program, char*>& get) {
   std::size_t size = 0;
   get_size(program, &size);
@@ -66,9 +72,7 @@ std::string fetch(Program program, const Symbol<Program, std::size_t*>& get_size
 
 std::string compiler_version() { return std::to_string(Nvrtc::get().major) + "." + std::to_string(Nvrtc::get().minor); }
 
-Compilation::Compilation(const RowConfig& config, int architecture)
-    : source_(config.kind == KernelKind::reference ? "#include \"kernels/reference/kernel.cu\"\n"
-                                                   : "#include \"kernels/row_kernel.cu\"\n") {
+Compilation::Compilation(const RowConfig& config, int architecture) : source_(source_of(config.kind)) {
   std::string words = "-DPREAMP_CONFIG=";
   for (const int word : std::bit_cast<std::array<int, sizeof(config) / sizeof(int)>>(config)) {
     words += std::to_string(word) + ",";

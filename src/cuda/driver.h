@@ -52,7 +52,7 @@ struct Driver {
   Symbol<Handle, int, int> set_attribute{library, "cuFuncSetAttribute"};
   Symbol<int*, Handle, int, std::size_t> occupancy{library, "cuOccupancyMaxActiveBlocksPerMultiprocessor"};
   Symbol<const LaunchConfig*, Handle, void**, void**> launch{library, "cuLaunchKernelEx"};
-  Symbol<void*, unsigned, std::size_t, Handle> fill_words{library, "cuMemsetD32Async"};
+  Symbol<void*, unsigned char, std::size_t, Handle> fill_bytes{library, "cuMemsetD8Async"};
   Symbol<void**, std::size_t> allocate{library, "cuMemAlloc_v2"};
   Symbol<void*> free{library, "cuMemFree_v2"};
   Symbol<void*, const void*, std::size_t, Handle> copy_to_device{library, "cuMemcpyHtoDAsync_v2"};

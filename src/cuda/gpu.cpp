@@ -28,6 +28,8 @@ Gpu& Gpu::get(int index) {
 
 Gpu::Gpu(int index) {
   constexpr int kMultiprocessorsAttribute = 16;
+  constexpr int kMemoryKilohertzAttribute = 36;
+  constexpr int kMemoryBitsAttribute = 37;
   constexpr int kSharedBytesAttribute = 97;
   constexpr int kMajorAttribute = 75;
   constexpr int kMinorAttribute = 76;
@@ -43,6 +45,11 @@ Gpu::Gpu(int index) {
   architecture_ = major * 10 + minor;
   driver.call(driver.attribute, &multiprocessors_, kMultiprocessorsAttribute, device);
   driver.call(driver.attribute, &shared_bytes_, kSharedBytesAttribute, device);
+  int kilohertz = 0;
+  int bits = 0;
+  driver.call(driver.attribute, &kilohertz, kMemoryKilohertzAttribute, device);
+  driver.call(driver.attribute, &bits, kMemoryBitsAttribute, device);
+  has_fast_memory_ = 2e3 * kilohertz * bits / 8 > 30e9 * multiprocessors_;
   driver.call(driver.retain_primary_context, &context_, device);
 }
 

@@ -26,6 +26,7 @@ class Gpu {
   [[nodiscard]] int multiprocessors() const { return multiprocessors_; }
   /// The most that one block may have.
   [[nodiscard]] int shared_bytes() const { return shared_bytes_; }
+  [[nodiscard]] bool has_fast_memory() const { return has_fast_memory_; }
   [[nodiscard]] bool has_dependent_launch() const { return architecture_ >= 90; }
 
   /// From memory, else the disk cache, else the compiler. The context must be current.
@@ -46,6 +47,7 @@ class Gpu {
   int architecture_ = 0;
   int multiprocessors_ = 0;
   int shared_bytes_ = 0;
+  bool has_fast_memory_ = false;
   std::shared_mutex mutex_;
   std::unordered_map<RowConfig, Kernel, ByBytes, ByBytes> kernels_;
 };

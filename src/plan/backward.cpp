@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "src/plan/checks.h"
-#include "src/plan/overlap.h"
+#include "src/plan/quantizer.h"
 #include "src/plan/recipe.h"
 #include "src/plan/rotation.h"
 
@@ -89,8 +89,8 @@ void run_forward(Call& call, const Gradients& gradients) {
 }  // namespace
 
 Call check_inputs(const Recipe& recipe, const Operands& operands, const Gradients& gradients) {
-  if (recipe.format)
-    fail("format must be left out of a backward pass, as quantizing has no gradient; got ", recipe.format->kind);
+  if (operands.valid_rows || operands.group_offsets)
+    fail("valid_rows and group_offsets must be left out of a backward pass");
   const auto has_residual = static_cast<bool>(operands.residual_out);
   if (operands.residual && !has_residual) fail("residual_out must be given, as the forward call wrote it; got none");
   const bool reads_input = recipe.norm || recipe.gate;
@@ -105,13 +105,20 @@ Call check_inputs(const Recipe& recipe, const Operands& operands, const Gradient
   }
   add_gate(call, recipe, operands, has_residual);
   add_norm(call, recipe, operands, has_residual);
-  add_rotation(call, recipe, operands.rotation_matrix);
+  add_rotation(call, recipe.rotation, operands.rotation_matrix);
   add_gradients(call, recipe, operands, gradients);
   if (gradients.residual_gate) {
     check_like_input("x", operands.x, call);
     call.put(kInput, operands.x);
   }
   add_blend(call.pass, gradients.alpha, gradients.beta);
+  add_quantizer(call, recipe, QuantizerOperands(gradients));
+  if (recipe.format || gradients.amax) {
+    if (!recipe.norm || stages.gate != Activation::none || !gradients.x)
+      fail(
+          "format and amax must be left out of a backward pass, unless it gives the gradient of an x that a norm reads "
+          "ungated");
+  }
   if (!reads_input && !has_residual && gradients.x.dtype == gradients.out.dtype) run_forward(call, gradients);
   choose_back_end(call, recipe.backend);
   if (stages.norm == NormKind::layer) add_statistic(call, "mean", operands.mean, kMean);
@@ -121,6 +128,7 @@ Call check_inputs(const Recipe& recipe, const Operands& operands, const Gradient
 
 Call check_backward(const Recipe& recipe, const Operands& operands, const Gradients& gradients, const Launch& launch) {
   Call call = check_inputs(recipe, operands, gradients);
+  const std::array of_quantizer = bind_quantizer(call, quantizer_outputs(recipe, call), QuantizerOperands(gradients));
   // Beside a sum, x is seldom read, and may have been overwritten.
   const bool reads_x = call.view[kInput] != nullptr && call.pass.stages.task == Task::backward;
   const NamedView views[] = {
@@ -149,7 +157,7 @@ Call check_backward(const Recipe& recipe, const Operands& operands, const Gradie
       {"the gradient of ada_shift", &gradients.ada_shift, Role::output},
       {"workspace", &launch.workspace, Role::output},
   };
-  call.pass.in_place = check_placement(views, call.input->device);
+  call.pass.in_place = check_placement(views, call.input->device, of_quantizer);
   return call;
 }
 

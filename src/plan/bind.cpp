@@ -70,8 +70,9 @@ int merge_axes(const Call& call, const AxisList& list, OuterAxis* outer, Innermo
 void bind_operands(Call& call) {
   Stages& stages = call.pass.stages;
   RowArguments& arguments = call.pass.arguments;
-  // Scales are indexed by the number of a row.
-  const AxisList rows = in_memory_order(call, ~call.columns, stages.quantizer.format != FormatKind::none);
+  // Scales are indexed by the number of a row, and so are limits.
+  const AxisList rows =
+      in_memory_order(call, ~call.columns, stages.quantizer.format != FormatKind::none || stages.limits_rows());
   stages.outer_row_axes =
       merge_axes(call, rows, arguments.outer, [&](int slot) -> i64& { return arguments.operand[slot].row_stride; });
   stages.outer_column_axes =

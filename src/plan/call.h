@@ -10,9 +10,12 @@
 
 namespace preamp::plan {
 
-/// The widest row that one block of a GPU holds, and the widest whose floats fit in every GPU's shared memory.
+/// The widest row that one block of a GPU holds.
 inline constexpr int kWidestRowInBlock = 40960;
-inline constexpr int kWidestRowOnAnyGpu = 24576;
+
+/// The most shared memory that a block may have.
+inline constexpr int kHopperSharedBytes = 227 << 10;
+inline constexpr int kSmallestSharedBytes = 99 << 10;
 
 /// It points to the caller's views.
 struct Call {
@@ -23,13 +26,15 @@ struct Call {
   Axes shared;  // the axes over which the modulation's gradients are summed
   rotation::Matrix matrix;
   const rotation::Table* signs = nullptr;
-  int widest_shared_row = kWidestRowInBlock;  // that this GPU can rotate in one pass
-  int sliced_run = 0;                         // the whole length of the runs, in an outer pass
+  int shared_bytes = kHopperSharedBytes;
+  int sliced_run = 0;  // the whole length of the runs, in an outer pass
+  i64 scale_bytes = 0;
+  const Columnwise* columnwise = nullptr;
+  const rotation::Table* column_signs = nullptr;
+  const TensorView* column_codes = nullptr;
+  bool input_is_padded = false;  // it is dense, and has zeros for the rows that a column-wise copy adds
 
-  /// Whether it rotates through a GPU's shared memory.
-  [[nodiscard]] bool shares_rotation() const {
-    return pass.stages.rotation.is_shared() && input->device.kind == DeviceKind::cuda && !pass.reference;
-  }
+  [[nodiscard]] bool is_fast_on_gpu() const { return input->device.kind == DeviceKind::cuda && !pass.reference; }
 
   /// An absent view empties the slot.
   void put(Slot slot, const TensorView& operand) {

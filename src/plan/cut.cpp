@@ -31,7 +31,7 @@ Geometry cut_into_tiles(const Stages& stages, int most_chunks, int most_tiles = 
                           stages.rotation.factor <= kLargestSmallFactor &&
                           stages.rotation.block >= 64 * product_order(stages.rotation);
   const bool fits = geometry.lanes == kWarp && (geometry.chunks == 4 || (geometry.chunks == 8 && long_lines));
-  geometry.quad_major = static_cast<int>((in_warp >= 64 || long_lines) && fits);
+  geometry.quad_major = static_cast<int>((in_warp >= 64 || long_lines || stages.stochastic != 0) && fits);
   // A factor of 28 takes two tiles of the product, so its tasks come in powers of two. Idle tiles spare a round.
   if (long_lines && stages.rotation.factor == 28 && geometry.tiles % 7 == 0) geometry.tiles += geometry.tiles / 7;
   return geometry;
@@ -102,6 +102,9 @@ Geometry cut_whole_rows(const Stages& stages, i64 rows) {
 }  // namespace
 
 Geometry cut_rows(const Stages& stages, i64 rows) {
+  if (stages.tiled != 0)
+    return {
+        .lanes = 4, .chunks = 4, .tiles = std::max(ceil_div(stages.width, kTileSide), 1), .parts = 1, .quad_major = 1};
   Geometry geometry = needs_whole_rows(stages) ? cut_whole_rows(stages, rows) : cut_freely(stages, rows);
   geometry.whole_rows = static_cast<int>(needs_whole_rows(stages) || geometry.tiles == 1);
   return geometry;
@@ -109,7 +112,7 @@ Geometry cut_rows(const Stages& stages, i64 rows) {
 
 bool needs_whole_rows(const Stages& stages) {
   return stages.norm != NormKind::none || stages.rotation.is_shared() ||
-         (stages.task == Task::transform && scales_rows(stages.quantizer.format));
+         (quantizes(stages) && scales_rows(stages.quantizer.format));
 }
 
 bool is_plain(const Stages& stages) {

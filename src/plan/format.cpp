@@ -1,7 +1,8 @@
 // The options that each format has, and the tensors that hold it.
-#include "numerics/elements.h"
-#include "numerics/layouts.h"
+#include <algorithm>
+
 #include "src/plan/checks.h"
+#include "src/plan/quantizer.h"
 
 namespace preamp {
 namespace {
@@ -11,17 +12,45 @@ DType own_element(FormatKind kind) {
   return kind == FormatKind::int8_row ? DType::int8 : DType::float8_e4m3;
 }
 
-ScaleLayout gemm_layout(FormatKind kind) {
-  if (block_length(kind) == 0) return ScaleLayout::linear;
-  return kind == FormatKind::fp8_1x128 ? ScaleLayout::column_major : ScaleLayout::swizzled_128x4;
+/// Those besides linear. The first is the one that cuBLAS takes.
+std::span<const ScaleLayout> other_layouts(FormatKind kind) {
+  using enum ScaleLayout;
+  static constexpr ScaleLayout kOfBytes[] = {swizzled_128x4, swizzled_8x4, packed_ue8m0};
+  static constexpr ScaleLayout kOfRuns[] = {column_major, packed_ue8m0};
+  static constexpr ScaleLayout kOfSquares[] = {row_padded, packed_ue8m0};
+  if (kind == FormatKind::fp8_1x128) return kOfRuns;
+  if (kind == FormatKind::fp8_128x128) return kOfSquares;
+  if (kind == FormatKind::nvfp4) return std::span(kOfBytes).first(2);
+  return std::span(kOfBytes).first(is_mx(kind) ? 3 : 0);
 }
 
-Dims scale_shape(const Format& format, std::int64_t rows, int width) {
-  if (format.kind == FormatKind::fp8_tensor) return {};
-  const int blocks = padded_blocks(format.layout, blocks_per_row(format.kind, width));
-  const std::int64_t all_rows = padded_rows(format.layout, rows);
-  if (format.layout == ScaleLayout::swizzled_128x4) return {all_rows * blocks};
-  return format.layout == ScaleLayout::column_major ? Dims{blocks, all_rows} : Dims{all_rows, blocks};
+ScaleLayout resolved_layout(FormatKind kind, ScaleLayout layout) {
+  const std::span others = other_layouts(kind);
+  if (layout == ScaleLayout::gemm) return others.empty() ? ScaleLayout::linear : others[0];
+  if (layout != ScaleLayout::linear && std::ranges::find(others, layout) == others.end()) {
+    std::string choices = "gemm, linear";
+    for (const ScaleLayout other : others) choices.append(", ").append(name_of(other));
+    fail("layout of ", kind, " must be one of ", choices, "; got ", layout);
+  }
+  return layout;
+}
+
+TensorSpec scales_of(Quantizer quantizer, std::int64_t rows, int width, int groups) {
+  const DType type = scale_type(quantizer);
+  if (quantizer.format == FormatKind::fp8_tensor) return {type, {}};
+  const int blocks = padded_blocks(quantizer.layout, blocks_per_row(quantizer.format, width));
+  const std::int64_t all_rows = padded_rows(quantizer.layout, scale_rows(quantizer, rows, groups));
+  switch (quantizer.layout) {
+    case ScaleLayout::swizzled_128x4:
+    case ScaleLayout::swizzled_8x4:
+      return {type, {all_rows * blocks}};
+    case ScaleLayout::column_major:
+      return {type, {blocks, all_rows}};
+    case ScaleLayout::packed_ue8m0:
+      return {DType::int32, {blocks / 4, all_rows}};
+    default:
+      return {type, {all_rows, blocks}};
+  }
 }
 
 }  // namespace
@@ -34,20 +63,25 @@ Format Format::resolved() const {
   if (format.element != own && (own != DType::float8_e4m3 || element != DType::float8_e5m2)) {
     fail("element of ", kind, " must be ", own, own == DType::float8_e4m3 ? " or float8_e5m2" : "", ", got ", element);
   }
-  if (layout == ScaleLayout::gemm) format.layout = gemm_layout(kind);
-  if (format.layout != gemm_layout(kind) && layout != ScaleLayout::linear) {
-    fail("layout of ", kind, " must be linear or gemm (", gemm_layout(kind), "), got ", layout);
-  }
+  format.layout = resolved_layout(kind, layout);
+  if (kind == FormatKind::fp8_128x128) format.square_blocks = true;
+  if (square_blocks && kind != FormatKind::fp8_128x128 && kind != FormatKind::nvfp4)
+    fail("square_blocks must be left out unless the format is nvfp4 or fp8_128x128; it is ", kind);
   if (scale_rounding == ScaleRounding::standard) {
-    if (scale_type(kind) == DType::float8_e8m0) format.scale_rounding = ScaleRounding::ceil;
+    if (is_mx(kind) || format.layout == ScaleLayout::packed_ue8m0) format.scale_rounding = ScaleRounding::ceil;
   } else if (kind == FormatKind::int8_row || kind == FormatKind::nvfp4) {
     fail("scale_rounding must be left out for ", kind, ", whose scales are not powers of two; got ", scale_rounding);
   }
   return format;
 }
 
-OutputSpecs quantized_specs(const Format& format, const Dims& shape) {
+OutputSpecs quantized_specs(const Format& format, const Dims& shape, int groups) {
+  if (groups < 0) fail("groups must be at least 0, got ", groups);
   const Format resolved = format.resolved();
+  if (groups != 0 && (block_length(format.kind) == 0 || resolved.square_blocks)) {
+    fail("group_offsets must be left out unless scales cover blocks of one row; the format is ", format.kind,
+         resolved.square_blocks ? ", in squares" : "");
+  }
   plan::check_shape("x", shape);
   const auto columns = plan::Axes::last_of(shape);
   const int width = plan::checked_width("x", shape, columns);
@@ -57,9 +91,31 @@ OutputSpecs quantized_specs(const Format& format, const Dims& shape) {
   OutputSpecs specs;
   specs.data = {resolved.element, shape};
   specs.data.shape[shape.rank() - 1] = width / per_item;
-  specs.scales = {scale_type(format.kind), scale_shape(resolved, (~columns).count_in(shape), width)};
+  specs.scales = scales_of(plan::quantizer_of(resolved), (~columns).count_in(shape), width, groups);
   if (format.kind == FormatKind::nvfp4) specs.global_scale = {DType::float32, {}};
   return specs;
+}
+
+void check_quantized(const Format& format, const QuantizedView& quantized) {
+  plan::check_quantized(quantized, quantized_specs(format, plan::shape_of(format, quantized),
+                                                   plan::checked_groups(quantized.group_offsets)));
+  const plan::NamedView views[] = {{"data", &quantized.data, plan::Role::input},
+                                   {"scales", &quantized.scales, plan::Role::input},
+                                   {"global_scale", &quantized.global_scale, plan::Role::input},
+                                   {"group_offsets", &quantized.group_offsets, plan::Role::input}};
+  plan::check_placement(views, quantized.data.device);
+}
+
+Dims columnwise_shape(const Recipe& recipe, const Dims& shape) {
+  if (!recipe.columnwise || !recipe.format) fail("recipe must have a format and a column-wise copy");
+  plan::check_columnwise(recipe);
+  plan::check_shape("x", shape);
+  const std::int64_t rows = (~plan::Axes::last_of(shape)).count_in(shape);
+  if (rows > kMaxWidth) fail("x must have at most 2^30 rows for a column-wise copy, got ", rows);
+  const Rotation* const rotation = recipe.columnwise->rotation ? &*recipe.columnwise->rotation : nullptr;
+  const std::int64_t multiple =
+      rotation != nullptr ? rotation->block.value_or(1) : elements_per_item(own_element(recipe.format->kind));
+  return {shape.back(), round_up(rows, multiple)};
 }
 
 }  // namespace preamp

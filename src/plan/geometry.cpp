@@ -1,6 +1,7 @@
 #include "src/plan/geometry.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 
 #include "kernels/shared_layout.h"
@@ -31,10 +32,23 @@ constexpr int kMostBytesInFlight = 42 << 10;
 /// two rows. NVFP4 leaves too few.
 bool gains_by_looping(const RowConfig& config) {
   const Stages& stages = config.stages;
-  const bool heavy = stages.rotation.block != 0 || scale_type(stages.quantizer.format) == DType::float8_e8m0;
+  const bool heavy = stages.rotation.block != 0 || is_mx(stages.quantizer.format);
   const bool fits = config.geometry.chunks <= 4 && streamed_bytes(stages) == 2 && item_bytes(stages.result) == 2 &&
-                    is_plain(stages) && !stages.has(kBias) && stages.quantizer.format != FormatKind::nvfp4;
+                    is_plain(stages) && !stages.has(kBias) && stages.quantizer.format != FormatKind::nvfp4 &&
+                    stages.stochastic == 0;
   return stages.norm == NormKind::rms && heavy && fits && !stages.rotation.is_shared();
+}
+
+/// The barriers of a rotation leave gaps that only more blocks fill.
+void crowd_blocks(RowConfig& config) {
+  const Stages& stages = config.stages;
+  Geometry& geometry = config.geometry;
+  geometry.early_affine = 0;
+  if (geometry.chunks <= 4) return;
+  // Alone, that of the factor 28 needs only 80 registers.
+  const bool lean = stages.norm == NormKind::none && streamed_bytes(stages) == 2 && !quantizes(stages) &&
+                    stages.rotation.factor == 28 && geometry.threads == kMediumBlock;
+  if (geometry.threads <= kLargestBlock / 2) geometry.resident = std::max(geometry.resident, lean ? 3 : 2);
 }
 
 /// Each block takes the next rows and ends, which balances the load best.
@@ -51,7 +65,7 @@ void launch_by_rows(RowConfig& config, const RowPass& pass) {
   geometry.threads = geometry.row_threads();
   // In place, one portion could overwrite what another has yet to read.
   const bool splits = geometry.tiles >= kFewestTilesToSplit && stages.task == Task::transform && !pass.in_place &&
-                      !scales_rows(stages.quantizer.format) && !stages.rotation.is_shared();
+                      stages.folds_amax == 0 && !scales_rows(stages.quantizer.format) && !stages.rotation.is_shared();
   if (rows <= (splits ? kMostSplitBlocks / 2 : kFewRows)) {
     geometry.splits_rows = static_cast<int>(splits);
   } else if (gains_by_looping(config)) {
@@ -62,16 +76,44 @@ void launch_by_rows(RowConfig& config, const RowPass& pass) {
     // Given a limit, the compiler uses the registers up to it, and loads the modulation early.
     if (geometry.chunks > 4 || stages.has(kAdaScale) || stages.has(kAdaShift))
       geometry.resident = kLargeBlock / geometry.threads;
-    if (stages.rotation.is_shared()) {
-      // Its barriers leave gaps that only more blocks fill.
-      geometry.early_affine = 0;
-      if (geometry.threads <= kLargestBlock / 2 && geometry.chunks > 4)
-        geometry.resident = std::max(geometry.resident, 2);
-    }
+    if (stages.rotation.is_shared()) crowd_blocks(config);
     // Such a block is short of registers.
     if (stages.quantizer.format == FormatKind::nvfp4 && stages.rotation.block != 0 && geometry.tiles > 6)
       geometry.early_affine = 0;
   }
+}
+
+/// Each block takes a square.
+void launch_by_tiles(RowConfig& config, const RowPass& pass) {
+  constexpr i64 kMostPrefetchedBytes = 8 << 20;
+  Geometry& geometry = config.geometry;
+  const Stages& stages = config.stages;
+  const ColumnArguments& columns = pass.arguments.columns;
+  geometry.threads = kTileSide * geometry.lanes;
+  geometry.persistent = static_cast<int>(pass.sm_margin > 0);
+  const bool narrow = streamed_bytes(stages) <= 4 && item_bytes(stages.result) == 2;
+  // Without these, 40 registers are enough.
+  const bool lean = streamed_bytes(stages) == 2 && stages.norm == NormKind::none && geometry.persistent == 0 &&
+                    (stages.rotation.block | stages.column_rotation.block | stages.stochastic) == 0;
+  geometry.resident = narrow ? 2 + static_cast<int>(lean) : 1;
+  geometry.early_affine = 0;
+  geometry.prefetches =
+      static_cast<int>(i64{kTileSide} * config.stages.width * streamed_bytes(config.stages) <= kMostPrefetchedBytes);
+  config.columns_aligned =
+      static_cast<int>(config.stages.copies_columns != 0 && columns.column_stride == 1 &&
+                       (reinterpret_cast<std::uintptr_t>(columns.data) | columns.row_stride) % 8 == 0);
+}
+
+/// Each block takes bands of whole rows, a few rows at a time.
+void launch_by_bands(RowConfig& config) {
+  Geometry& geometry = config.geometry;
+  const int rows = std::min(static_cast<int>(std::bit_floor<u32>(kLargeBlock / geometry.row_threads())), kBandRows);
+  geometry.threads = rows * geometry.row_threads();
+  geometry.band_turns = kBandRows / rows;
+  geometry.persistent = 1;
+  geometry.fetches_ahead = 1;
+  geometry.prefetches = 1;
+  geometry.resident = 1;
 }
 
 /// Before rounding down to whole rows.
@@ -110,7 +152,7 @@ void keep_resident(RowConfig& config, const RowPass& pass) {
 }
 
 /// Sets how far a looping block reads ahead, with room for `depth` stages.
-void pace_ring(RowConfig& config, const RowPass& pass, int depth) {
+void pace_ring(RowConfig& config, const RowPass& pass, Hardware hardware, int depth) {
   const Stages& stages = config.stages;
   Geometry& geometry = config.geometry;
   const bool backward = stages.task == Task::backward;
@@ -127,19 +169,22 @@ void pace_ring(RowConfig& config, const RowPass& pass, int depth) {
   // A late refill takes half a turn's bytes out of flight, and keeps records from queueing behind them.
   const bool crowded = geometry.ahead * turn_bytes > kMostBytesInFlight + (geometry.ahead == 1 ? turn_bytes / 4 : 0);
   geometry.refills_late = static_cast<int>(geometry.parts > 1 || (crowded && !shifts));
+  // Where those bytes already keep the memory busy, prefetching more costs a fifth.
   const bool sparse = geometry.threads <= kMediumBlock && geometry.ahead == 1 && turn_bytes <= 32 << 10;
-  geometry.prefetches = static_cast<int>(backward && sparse && !waits && !shifts && pass.arguments.rows > kFewRows);
+  geometry.prefetches = static_cast<int>(hardware.has_fast_memory && backward && sparse && !waits && !shifts &&
+                                         pass.arguments.rows > kFewRows);
 }
 
 /// Without enough shared memory, every operand moves directly.
-void use_shared_memory(RowConfig& config, const RowPass& pass, int shared_bytes) {
+void use_shared_memory(RowConfig& config, const RowPass& pass, Hardware hardware) {
   Geometry& geometry = config.geometry;
   // Less what kernels declare themselves, and what the driver keeps for each block.
-  const auto room_for = [&](int blocks) { return shared_bytes / blocks - 24 * geometry.threads - 2048; };
+  const auto room_for = [&](int blocks) { return hardware.shared_bytes / blocks - 24 * geometry.threads - 2048; };
   if (!stage_operands(config, pass)) return;
   const Geometry direct = geometry;
   if (const int stage = stage_bytes(config); stage > 0)
-    pace_ring(config, pass, (room_for(geometry.resident) - outbox_bytes(config) - rotation_bytes(config)) / stage);
+    pace_ring(config, pass, hardware,
+              (room_for(geometry.resident) - outbox_bytes(config) - rotation_bytes(config)) / stage);
   if (dynamic_shared_bytes(config) <= room_for(1)) return;
   choose_accesses(config, pass);
   geometry = direct;
@@ -148,7 +193,7 @@ void use_shared_memory(RowConfig& config, const RowPass& pass, int shared_bytes)
 
 }  // namespace
 
-RowConfig configure(const RowPass& pass, int shared_bytes) {
+RowConfig configure(const RowPass& pass, Hardware hardware) {
   const Stages& stages = pass.stages;
   RowConfig config{KernelKind::rows, stages, cut_rows(stages, pass.arguments.rows)};
   config.padding_bytes = reinterpret_cast<std::uintptr_t>(pass.arguments.scales) % 4 == 0 ? 4 : 1;
@@ -157,6 +202,10 @@ RowConfig configure(const RowPass& pass, int shared_bytes) {
   const int affine_bytes = bytes_of(stages, kWeight) + (stages.task == Task::backward ? 0 : bytes_of(stages, kBias));
   geometry.early_affine =
       static_cast<int>(stages.norm != NormKind::none && geometry.chunks * std::max(affine_bytes, 4) <= 16);
+  if (stages.tiled != 0 || stages.copies_columns != 0) {
+    stages.tiled != 0 ? launch_by_tiles(config, pass) : launch_by_bands(config);
+    return config;
+  }
   if (geometry.parts > 1 || stages.sums_before() > 0 || pass.sm_margin > 0 || stages.across != 0 ||
       streams_misaligned(config)) {
     keep_resident(config, pass);
@@ -166,7 +215,7 @@ RowConfig configure(const RowPass& pass, int shared_bytes) {
   geometry.stays_packed = static_cast<int>(stages.norm != NormKind::none && geometry.chunks > 4 &&
                                            geometry.threads * std::max(geometry.resident, 1) > kLargeBlock);
   if (stages.rotation.is_shared()) choose_product(config, pass.arguments);
-  use_shared_memory(config, pass, shared_bytes);
+  use_shared_memory(config, pass, hardware);
   return config;
 }
 

@@ -2,13 +2,16 @@
 #pragma once
 
 #include "kernels/row_config.h"
+#include "src/plan/call.h"
 
 namespace preamp::plan {
 
-inline constexpr int kHopperSharedBytes = 227 << 10;
+struct Hardware {
+  int shared_bytes = kHopperSharedBytes;
+  bool has_fast_memory = true;  // over 30 GB/s for each multiprocessor, as on an H200 but not an H100
+};
 
-/// `shared_bytes` are the most that one block may have.
-RowConfig configure(const RowPass& pass, int shared_bytes = kHopperSharedBytes);
+RowConfig configure(const RowPass& pass, Hardware hardware = {});
 
 /// The kernel that adds up the partial sums of a backward pass, once that has been spread over its teams.
 RowConfig configure_column_sums(const RowPass& pass);

@@ -23,7 +23,7 @@ u32 trailer_blocks(const RowConfig& config, i64 rows) {
   const Quantizer quantizer = config.stages.quantizer;
   if (!has_trailer(config.stages)) return 0;
   if (padded_rows(quantizer.layout, rows) == rows) return has_tensor_scale(quantizer.format) ? 1 : 0;
-  const i64 stores = padded_rows(quantizer.layout, 1) * padding_stores_per_row(config);
+  const i64 stores = i64{row_multiple(quantizer.layout)} * padding_stores_per_row(config);
   return std::max<i64>(ceil_div(stores, i64{kPaddingStoresPerThread} * config.geometry.threads), 1);
 }
 
@@ -52,18 +52,18 @@ Grid spread(const RowConfig& config, RowArguments& arguments, u32 capacity) {
     return {std::min(arguments.blocks, capacity)};
   }
   const i64 rows = std::min(arguments.rows, arguments.group_rows);
-  arguments.row_blocks =
-      checked_blocks(geometry.whole_rows != 0 ? ceil_div<i64>(rows, geometry.block_rows())
-                                              : ceil_div<i64>(rows * geometry.tiles, geometry.threads / geometry.lanes),
-                     arguments);
-  arguments.blocks = arguments.row_blocks + trailer_blocks(config, arguments.rows);
+  arguments.row_blocks = checked_blocks(blocks_of_rows(config, rows), arguments);
+  arguments.blocks = arguments.row_blocks + trailer_blocks(config, arguments.scale_rows);
   if (geometry.prefetches != 0) {
     const i64 abreast = std::min<i64>(arguments.groups, capacity) * stages.width * streamed_bytes(stages);
-    const i64 bytes = geometry.ahead > 0 ? kPrefetchBytes / 2 : kPrefetchBytes;
+    const i64 bytes = geometry.ahead > 0 || stages.tiled != 0 ? kPrefetchBytes / 2 : kPrefetchBytes;
     arguments.rows_ahead = static_cast<int>(std::max<i64>(bytes / std::max<i64>(abreast, 1), 1));
+    if (stages.tiled != 0) arguments.rows_ahead = round_up(arguments.rows_ahead, kTileSide);
+    if (geometry.band_turns != 0) arguments.rows_ahead = 2 * geometry.block_rows();
   }
   if (geometry.parts > 1 || stages.sums_before() > 0) return spread_teams(config, arguments, capacity);
-  Grid grid{geometry.persistent != 0 ? std::min(arguments.blocks, capacity) : arguments.blocks};
+  Grid grid{geometry.persistent != 0 ? std::min(arguments.blocks / std::max(geometry.band_turns, 1), capacity)
+                                     : arguments.blocks};
   if (geometry.splits_rows != 0)
     grid.portions = std::min(kMostSplitBlocks / std::max(arguments.row_blocks, 1U), kMostPortions);
   return grid;

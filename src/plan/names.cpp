@@ -23,7 +23,10 @@ constexpr auto kNames<DType> = std::array{""sv,
                                           "float8_e8m0fnu"sv,
                                           "float4_e2m1fn_x2"sv,
                                           "int8"sv,
-                                          "float64"sv};
+                                          "float64"sv,
+                                          "int32"sv,
+                                          "int64"sv,
+                                          "uint8"sv};
 template <>
 constexpr auto kNames<NormKind> = std::array{""sv, "rms_norm"sv, "layer_norm"sv};
 template <>
@@ -35,10 +38,11 @@ constexpr auto kNames<Family> = std::array{"fht"sv, "quarot"sv};
 template <>
 constexpr auto kNames<Backend> = std::array{"fast"sv, "reference"sv};
 template <>
-constexpr auto kNames<FormatKind> =
-    std::array{""sv, "fp8_tensor"sv, "fp8_row"sv, "fp8_1x128"sv, "int8_row"sv, "mxfp8"sv, "mxfp4"sv, "nvfp4"sv};
+constexpr auto kNames<FormatKind> = std::array{""sv,      "fp8_tensor"sv, "fp8_row"sv, "fp8_1x128"sv,  "int8_row"sv,
+                                               "mxfp8"sv, "mxfp4"sv,      "nvfp4"sv,   "fp8_128x128"sv};
 template <>
-constexpr auto kNames<ScaleLayout> = std::array{"gemm"sv, "linear"sv, "column_major"sv, "swizzled_128x4"sv};
+constexpr auto kNames<ScaleLayout> = std::array{
+    "gemm"sv, "linear"sv, "column_major"sv, "swizzled_128x4"sv, "swizzled_8x4"sv, "packed_ue8m0"sv, "row_padded"sv};
 template <>
 constexpr auto kNames<ScaleRounding> = std::array{""sv, "ceil"sv, "floor"sv};
 template <>

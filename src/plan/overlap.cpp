@@ -94,14 +94,15 @@ const void* end_of(const TensorView& view) {
   return static_cast<const char*>(view.data) + (extent_of(view).end - reinterpret_cast<std::intptr_t>(view.data));
 }
 
-bool check_placement(std::span<const NamedView> views, Device device) {
+bool check_placement(std::span<const NamedView> views, Device device, std::span<const NamedView> more) {
   struct Placed {
     const NamedView* named;
     Extent extent;
   };
-  std::array<Placed, 32> placed;
+  std::array<Placed, 40> placed;
   std::size_t count = 0;
-  for (const NamedView& named : views) {
+  for (std::size_t at = 0; at < views.size() + more.size(); ++at) {
+    const NamedView& named = at < views.size() ? views[at] : more[at - views.size()];
     if (named.view == nullptr || !*named.view) continue;
     check_memory(named.name, *named.view, device);
     const Extent extent = extent_of(*named.view);

@@ -26,6 +26,6 @@ const void* end_of(const TensorView& view);
 
 /// Checks the memory of each view that is present, and that no output shares bytes with itself or another view.
 /// Returns whether an output reuses an input.
-bool check_placement(std::span<const NamedView> views, Device device);
+bool check_placement(std::span<const NamedView> views, Device device, std::span<const NamedView> more = {});
 
 }  // namespace preamp::plan

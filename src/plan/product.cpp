@@ -36,7 +36,7 @@ int matrix_bytes(const Stages& stages, const RowArguments& arguments, int row_ti
   const int item = item_bytes(stages.rotation.matrix);
   if (arguments.matrix_stride[0] != item || stages.rotation.block % (row_tiles * kMatrixTile) != 0) return item;
   const u64 starts = reinterpret_cast<std::uintptr_t>(arguments.matrix) | arguments.matrix_stride[1] |
-                     2 * row_tiles * item | kWidestAccess;
+                     u64{2} * row_tiles * item | kWidestAccess;
   return 1 << std::countr_zero(starts);
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "src/plan/checks.h"
+#include "src/plan/quantizer.h"
 #include "src/plan/rotation.h"
 
 namespace preamp::plan {
@@ -43,6 +44,7 @@ Recipe checked_recipe(Recipe recipe) {
   if (recipe.norm) check_norm(*recipe.norm);
   if (recipe.rotation) check_rotation(*recipe.rotation);
   if (recipe.format) recipe.format = recipe.format->resolved();
+  check_columnwise(recipe);
   return recipe;
 }
 
@@ -161,7 +163,7 @@ void choose_back_end(Call& call, Backend backend) {
   call.pass.reference = backend == Backend::reference || stages.result == DType::float64 ||
                         stages.rotation.matrix == DType::float64 ||
                         std::ranges::find(stages.type, DType::float64) != std::end(stages.type);
-  stages.across = static_cast<int>(stages.norm != NormKind::none && stages.width > 1 &&
+  stages.across = static_cast<int>(stages.norm != NormKind::none && stages.width > 1 && !stages.limits_rows() &&
                                    lies_across_rows(*call.input, call.columns));
 }
 

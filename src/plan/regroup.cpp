@@ -33,12 +33,13 @@ void divide_rows(RowPass& pass, int width) {
   const int pieces = pass.stages.width / width;
   if (pieces == 1) return;
   if (arguments.rows > 1 && (pass.stages.outer_row_axes > 0 || !rows_adjoin(pass))) {
-    std::shift_right(std::begin(arguments.outer), std::end(arguments.outer), 1);
+    std::ranges::rotate(arguments.outer, std::end(arguments.outer) - 1);
     arguments.outer[0] = {pieces, 1. / pieces, {}};
     for (int slot = 0; slot < kSlots; ++slot) arguments.outer[0].stride[slot] = arguments.operand[slot].row_stride;
     ++pass.stages.outer_row_axes;
   }
   arguments.rows *= pieces;
+  arguments.rows_per_valid *= pieces;
   space_rows(pass, width);
 }
 
@@ -72,7 +73,7 @@ void regroup_rows(Call& call, const std::function<void(RowPass&)>& visit) {
   const int block = stages.rotation.block;
   const bool free =
       stages.task == Task::transform && stages.norm == NormKind::none && stages.quantizer.format == FormatKind::none;
-  if (block == 0 || !free || pass.reference || stages.width == 0) return;
+  if (block == 0 || !free || pass.reference) return;
   const bool on_gpu = call.input->device.kind == DeviceKind::cuda;
   // The tiles of a wide row are independent already.
   if (on_gpu && !stages.rotation.is_shared() && stages.width >= kTileSpan) return;
@@ -82,7 +83,7 @@ void regroup_rows(Call& call, const std::function<void(RowPass&)>& visit) {
   const bool many = all_blocks * block > (on_gpu ? kFewElements : kElementsPerThread);
   if (stages.rotation.outer != 0) {
     slice_runs(pass, call.sliced_run);
-  } else if (many && blocks % wanted != 0 && stages.outer_row_axes == 0 && rows_adjoin(pass)) {
+  } else if (many && !stages.limits_rows() && blocks % wanted != 0 && stages.outer_row_axes == 0 && rows_adjoin(pass)) {
     if (const i64 left = all_blocks % wanted; left != 0) {
       RowPass last = pass;
       space_rows(last, block);

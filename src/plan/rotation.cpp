@@ -84,9 +84,9 @@ void check_rotation(const Rotation& rotation) {
   }
 }
 
-void add_rotation(Call& call, const Recipe& recipe, const TensorView& matrix) {
-  if (!recipe.rotation) return check_matches("rotation_matrix", matrix, {});
-  const Rotation& rotation = *recipe.rotation;
+void add_rotation(Call& call, const std::optional<Rotation>& wanted, const TensorView& matrix) {
+  if (!wanted) return check_matches("rotation_matrix", matrix, {});
+  const Rotation& rotation = *wanted;
   const std::int64_t width = checked_width("x", call.input->shape, Axes::last_of(call.input->shape));
   const std::int64_t block = matrix ? checked_order(rotation, matrix) : rotation.block.value_or(width);
   const bool transposed = rotation.inverse != (call.pass.stages.task == Task::backward);
@@ -119,8 +119,10 @@ void bind_rotation(Call& call) {
     pass.arguments.signs = call.signs->bytes();
     if (sign_period(rotator.signs) > kInlineSigns) pass.signs = call.signs;
   }
+  if (pass.stages.column_rotation.signs != 0 && call.column_signs != nullptr)
+    std::memcpy(pass.arguments.columns.sign_bits, call.column_signs->bytes(), sizeof(pass.arguments.columns.sign_bits));
   if (!rotator.is_shared() || rotator.matrix != DType::none) return;
-  if (call.input->device.kind == DeviceKind::cuda && !pass.reference) {
+  if (call.is_fast_on_gpu()) {
     pass.matrix = &rotation::fragment_bits(call.matrix, product_order(rotator));
   } else if (rotator.factor > 1 && rotator.run() >= kShortestLongRun && !pass.reference) {
     pass.arguments.matrix = rotation::sign_patterns(call.matrix).bytes();

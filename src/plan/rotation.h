@@ -9,7 +9,7 @@ namespace preamp::plan {
 void check_rotation(const Rotation& rotation);
 
 /// `matrix` is the caller's own, if there is one. A backward pass takes the transpose.
-void add_rotation(Call& call, const Recipe& recipe, const TensorView& matrix);
+void add_rotation(Call& call, const std::optional<Rotation>& wanted, const TensorView& matrix);
 
 /// Points the pass to the signs and the matrix, in the form that its back end reads.
 void bind_rotation(Call& call);

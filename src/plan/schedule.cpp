@@ -6,6 +6,7 @@
 #include "src/plan/bind.h"
 #include "src/plan/checks.h"
 #include "src/plan/cut.h"
+#include "src/plan/measuring.h"
 #include "src/plan/regroup.h"
 #include "src/plan/rotation.h"
 #include "src/plan/split.h"
@@ -47,37 +48,28 @@ struct Teams {
 
 /// The bytes that one pass needs.
 struct Needs {
+  i64 tiles = 0;
   i64 scratch = 0;
   i64 partials = 0;
 
   explicit Needs(const Call& call) {
     const Stages& stages = call.pass.stages;
-    const bool on_gpu = call.input->device.kind == DeviceKind::cuda;
-    const i64 record_bytes =
-        on_gpu && !call.pass.reference ? record_bytes_per_row(stages, cut_rows(stages, 0).parts) : 0;
-    if (record_bytes == 0 && !call.pass.reference && stages.task != Task::backward) return;
+    const i64 record_bytes = call.is_fast_on_gpu() ? record_bytes_per_row(stages, cut_rows(stages, 0).parts) : 0;
+    if (record_bytes == 0 && !call.pass.reference && stages.task != Task::backward && !is_tiled(call)) return;
     const Teams teams(call);
+    tiles = tile_bytes(call, teams.rows);
     const i64 row_bytes = i64{partial_pitch(stages.width)} * (call.pass.reference ? 8 : 4);
     const bool buffers_rows = call.pass.reference && stages.task != Task::dequantize;
     const i64 buffers = teams.groups * teams.slices * reference::buffered_values(stages) * 8;
     scratch = round_up(buffers_rows ? buffers : teams.rows * record_bytes, kAlignment);
     partials = teams.groups * teams.slices * stages.sums_before() * row_bytes;
   }
-  [[nodiscard]] i64 bytes() const { return scratch + partials; }
+  [[nodiscard]] i64 bytes() const { return tiles + scratch + partials; }
 };
-
-/// It runs before a pass whose tensor-wide scale is measured, and writes only `amax`.
-RowPass measuring_pass(RowPass pass) {
-  pass.stages.task = Task::measure;
-  pass.stages.quantizer = {};
-  pass.stages.scale_source = ScaleSource::none;
-  for (const Slot slot : {kCodes, kResult, kSum, kMean, kInverseRms}) pass.stages.type[slot] = DType::none;
-  return pass;
-}
 
 void visit_passes(Call& call, const Launch& launch, u8* memory, const std::function<void(RowPass&)>& visit) {
   bind_operands(call);
-  const Stages& stages = call.pass.stages;
+  Stages& stages = call.pass.stages;
   RowArguments& arguments = call.pass.arguments;
   const Teams teams(call);
   // Rows without elements leave nothing to do, unless each has a scale or statistics.
@@ -86,29 +78,31 @@ void visit_passes(Call& call, const Launch& launch, u8* memory, const std::funct
   arguments.groups = teams.groups;
   arguments.group_rows = teams.group_rows;
   arguments.slices = idle ? 0 : teams.slices;
-  arguments.amax = static_cast<int*>(launch.workspace.data);
-  arguments.scratch = memory;
-  arguments.partials = memory + Needs(call).scratch;
+  arguments.scale_rows = scale_rows(stages.quantizer, arguments.rows, arguments.group_count);
+  const Needs needs(call);
+  arguments.scratch = memory + needs.tiles;
+  arguments.partials = arguments.scratch + needs.scratch;
   call.pass.sm_margin = launch.sm_margin;
+  stages.tiled = static_cast<int>(is_tiled(call));
+  // Where each group's padding lies is known only on the device.
+  if (quantizes(stages) && stages.grouped != 0) call.pass.cleared = {arguments.scales, call.scale_bytes};
+  if (stages.width == 0) stages.rotation = {};
   bind_rotation(call);
   regroup_rows(call, visit);
-  if (stages.scale_source == ScaleSource::measured) {
-    RowPass measuring = measuring_pass(call.pass);
-    visit(measuring);
-  }
+  visit_measuring_passes(call, static_cast<int*>(launch.workspace.data), memory, visit);
   visit(call.pass);
 }
 
 /// Calls `visit(a call that needs no splitting, the bytes of the tensors between calls that are then in use)`.
 template <class Self, class Visit>
+// NOLINTNEXTLINE(misc-no-recursion): each joint is cut once
 void for_each_piece(Self& call, u8* memory, i64 used, const Visit& visit) {
   const Joint joint = joint_of(call);
   if (joint == Joint::none) return visit(call, used);
   Halves halves(call, joint, memory == nullptr ? nullptr : memory + used);
-  const bool backward = call.pass.stages.task == Task::backward;
-  used += round_up<i64>(halves.between.bytes(), kAlignment);
-  for_each_piece(backward ? halves.late : halves.early, memory, used, visit);
-  for_each_piece(backward ? halves.early : halves.late, memory, used, visit);
+  used += round_up(halves.bytes(), kAlignment);
+  for_each_piece(halves.first(), memory, used, visit);
+  for_each_piece(halves.second(), memory, used, visit);
 }
 
 void check_workspace(const TensorView& workspace, const TensorSpec& needed) {
@@ -127,7 +121,9 @@ TensorSpec workspace_of(const Call& call) {
   for_each_piece(call, nullptr, 0,
                  [&](const Call& piece, i64 used) { bytes = std::max(bytes, used + Needs(piece).bytes()); });
   if (bytes != 0) return {DType::float32, {(kAlignment + bytes) / 4}};
-  return call.pass.stages.scale_source == ScaleSource::measured ? TensorSpec{DType::float32, {}} : TensorSpec{};
+  const Stages& stages = call.pass.stages;
+  return stages.scale_source == ScaleSource::measured || measures_columns(stages) ? TensorSpec{DType::float32, {}}
+                                                                                  : TensorSpec{};
 }
 
 void for_each_pass(Call& call, const Launch& launch, const std::function<void(RowPass&)>& visit) {

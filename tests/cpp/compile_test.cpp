@@ -1,6 +1,7 @@
 // Compiles a spread of kernels for every architecture, which needs NVRTC but no GPU.
 #include <gtest/gtest.h>
 
+#include "kernels/scale_jobs.h"
 #include "src/cuda/compiler.h"
 #include "src/plan/geometry.h"
 #include "tests/cpp/imaginary.h"
@@ -14,6 +15,12 @@ class Architecture : public testing::TestWithParam<int> {
  protected:
   static cuda::Compiled compile(const RowPass& pass) {
     return cuda::Compilation(plan::configure(pass), GetParam()).run();
+  }
+
+  static void expect_compiles(const RowConfig& config) {
+    const cuda::Compiled compiled = cuda::Compilation(config, GetParam()).run();
+    EXPECT_TRUE(compiled.cubin.starts_with("\177ELF"));
+    EXPECT_EQ(compiled.log.find("warning"), std::string::npos) << compiled.log;
   }
 
   static void expect_in_registers(const RowPass& pass) {
@@ -72,11 +79,6 @@ TEST_P(Architecture, BackwardSpillsNothingAtCommonWidths) {
 }
 
 TEST_P(Architecture, EveryOtherKindOfKernelCompiles) {
-  const auto expect_compiles = [](const RowConfig& config) {
-    const cuda::Compiled compiled = cuda::Compilation(config, GetParam()).run();
-    EXPECT_TRUE(compiled.cubin.starts_with("\177ELF"));
-    EXPECT_EQ(compiled.log.find("warning"), std::string::npos) << compiled.log;
-  };
   ImaginaryCall across({.norm = Norm{.dims = {0}}}, {DType::bfloat16, {5000, 64}});
   ImaginaryCall odd({.norm = Norm{NormKind::layer}}, {DType::float16, {300, 1027}});
   for (const RowPass& pass : {across.pass(), across.backward_pass(), odd.pass()})
@@ -92,6 +94,21 @@ TEST_P(Architecture, RotationsThroughSharedMemorySpillNothing) {
   }
   const Recipe fused{{}, Norm{}, Rotation{}, Format{FormatKind::fp8_row}};
   expect_in_registers(ImaginaryCall(fused, {DType::float16, {8192, 4096}}).pass());
+}
+
+TEST_P(Architecture, TrainingKernelsCompile) {
+  expect_in_registers(
+      ImaginaryCall({.format = Format{FormatKind::mxfp8}, .columnwise = Columnwise{}}, {DType::bfloat16, {8192, 4096}})
+          .pass());
+  ImaginaryCall pretraining(
+      {.norm = Norm{}, .format = Format{FormatKind::nvfp4}, .columnwise = Columnwise{Rotation{16}}},
+      {DType::bfloat16, {8192, 2880}});
+  pretraining.operands.random_state = pretraining.place({DType::int64, {2}});
+  const std::vector passes = pretraining.passes();
+  EXPECT_EQ(passes.size(), 2U);
+  for (const RowPass& pass : passes) expect_compiles(plan::configure(pass));
+  for (const KernelKind kind : {KernelKind::swizzle, KernelKind::conversion, KernelKind::history})
+    expect_compiles({.kind = kind, .list_length = kMostSwizzleJobs});
 }
 
 TEST_P(Architecture, TheWidestRowCompiles) {

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <random>
 
+#include "preamp/scales.h"
 #include "tests/cpp/memory.h"
 
 namespace preamp {
@@ -104,6 +105,19 @@ TEST_P(Interface, TheBackwardPassOfACallersMatrixTakesItsTranspose) {
       exact += 0.5 * matrix[at % kOrder * kOrder + j] * given[at / kOrder * kOrder + j];
     ASSERT_NEAR(result[at], exact, 4e-6);
   }
+}
+
+TEST_P(Interface, AColumnWiseCopyIsTheQuantizedTranspose) {
+  const Format linear{.kind = FormatKind::mxfp8, .layout = ScaleLayout::linear};
+  const Operands both = run({.format = linear, .columnwise = Columnwise{}}, {.x = random({150, 70})});
+  TensorView transposed = both.x;
+  transposed.shape = {70, 150};
+  transposed.strides = {1, 70};
+  const QuantizedView expected = run({.format = Format{FormatKind::mxfp8}}, {.x = transposed}).quantized;
+  const TensorView swizzled = memory_->empty({DType::float8_e8m0, {swizzled_bytes(both.columnwise.scales.shape)}});
+  swizzle_scales({&both.columnwise.scales, 1}, swizzled);
+  EXPECT_EQ(bytes(both.columnwise.data), bytes(expected.data));
+  EXPECT_EQ(bytes(swizzled), bytes(expected.scales));
 }
 
 TEST_P(Interface, NegativeStridesReverseTheInput) {

@@ -83,6 +83,9 @@ Launch add_outputs(const OutputSpecs& specs, Operands& operands, Allocate alloca
   if (!specs.data) operands.out = allocate(specs.out);
   operands.residual_out = allocate(specs.residual_out);
   operands.quantized = {allocate(specs.data), allocate(specs.scales), allocate(specs.global_scale)};
+  if (specs.columnwise_data)
+    operands.columnwise = {allocate(specs.columnwise_data), allocate(specs.columnwise_scales),
+                           allocate(specs.global_scale)};
   return {.workspace = allocate(specs.workspace)};
 }
 

@@ -106,7 +106,7 @@ TEST(Plan, EveryLaunchFitsItsGpuAndItsWorkspace) {
     const int shared_bytes = draw(2) == 0 ? 99 << 10 : plan::kHopperSharedBytes;
     const auto capacity = static_cast<u32>(1 + draw(300));
     for (RowPass pass : {call.pass(), call.backward_pass()}) {
-      const RowConfig config = plan::configure(pass, shared_bytes);
+      const RowConfig config = plan::configure(pass, {shared_bytes});
       const i64 planned_slices = pass.arguments.slices;
       const plan::Grid grid = plan::spread(config, pass.arguments, capacity);
       ASSERT_LE(dynamic_shared_bytes(config), shared_bytes) << trial;
@@ -118,16 +118,16 @@ TEST(Plan, EveryLaunchFitsItsGpuAndItsWorkspace) {
 }
 
 TEST(Plan, EveryRotationFitsASmallGpu) {
-  constexpr int kSharedBytes = 99 << 10;
+  constexpr int kSharedBytes = plan::kSmallestSharedBytes;
   for (const std::int64_t factor : {1, 12, 20, 28, 180, 924}) {
     for (std::int64_t block = factor; block <= kMaxRotation; block *= 2) {
       const Recipe recipe = Plan({{}, Norm{}, Rotation{block}, Format{FormatKind::mxfp8}}).recipe();
       const ImaginaryCall imaginary(recipe, {DType::float32, {64, 2 * block}});
       plan::Call call = plan::check_forward(recipe, imaginary.operands, {});
-      call.widest_shared_row = plan::kWidestRowOnAnyGpu;
+      call.shared_bytes = kSharedBytes;
       const Launch launch{.workspace = TensorView::dense(nullptr, plan::workspace_of(call))};
       for (const RowPass& pass : support::passes_of(call, launch)) {
-        const RowConfig config = plan::configure(pass, kSharedBytes);
+        const RowConfig config = plan::configure(pass, {kSharedBytes});
         ASSERT_LE(dynamic_shared_bytes(config), kSharedBytes - 1024) << block;
         ASSERT_LE(config.geometry.threads, 640) << block;
       }

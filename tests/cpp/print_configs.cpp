@@ -5,8 +5,12 @@
 #include "src/plan/geometry.h"
 #include "tests/cpp/imaginary.h"
 
-int main() try {
+int main(int count, char** /*arguments*/) try {
   using namespace preamp;
+  // Any argument asks for the scale kernel's instead.
+  if (count > 1)
+    return std::puts(cuda::Compilation({.kind = KernelKind::swizzle, .list_length = 2}, 90).identity().c_str()) < 0 ? 1
+                                                                                                                    : 0;
   const Format row{FormatKind::int8_row};
   const support::ImaginaryCall calls[] = {
       {{Activation::gelu, Norm{NormKind::layer}, Rotation{128, std::vector(128, 1)}, row}, {DType::float32, {8, 2816}}},
@@ -23,6 +27,12 @@ int main() try {
   support::ImaginaryCall odd({.norm = Norm{NormKind::layer}}, {DType::float16, {300, 40001}});
   print(across.backward_pass());
   print(odd.pass());
+  support::ImaginaryCall both({.norm = Norm{},
+                               .format = Format{.kind = FormatKind::nvfp4, .square_blocks = true},
+                               .columnwise = Columnwise{Rotation{16, std::vector(16, 1)}}},
+                              {DType::bfloat16, {300, 4096}});
+  both.operands.random_state = both.place({DType::int64, {2}});
+  for (const RowPass& pass : both.passes()) print(pass);
   std::puts(cuda::Compilation(plan::configure_column_sums(odd.backward_pass()), 90).identity().c_str());
   print(support::passes_of(plan::check_dequantize(row, calls[0].operands.quantized, calls[0].operands.x))[0]);
 } catch (const std::exception& error) {

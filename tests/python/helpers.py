@@ -17,13 +17,19 @@ FORMATS = [
     *(preamp.Format(name, element="e5m2") for name in ("fp8_tensor", "fp8_row", "mxfp8")),
     *(preamp.Format(name, scale_rounding="floor") for name in ("fp8_row", "mxfp8", "mxfp4")),
     *(preamp.Format(name, scale_rounding="ceil") for name in ("fp8_tensor", "fp8_1x128")),
+    *(preamp.Format(name, layout="swizzled_8x4") for name in ("mxfp4", "nvfp4")),
+    *(preamp.Format(name, layout="packed_ue8m0") for name in ("fp8_1x128", "mxfp8")),
+]
+SQUARE_FORMATS = [
+    *(preamp.Format("fp8_128x128", layout=layout) for layout in ("gemm", "linear", "packed_ue8m0")),
+    preamp.Format("nvfp4", square_blocks=True),
 ]
 
 
 def short(value):
     """A test id."""
     if isinstance(value, preamp.Format):
-        return f"{value.name}-{value.element}-{value.layout}-{value.scale_rounding}"
+        return f"{value.name}-{value.element}-{value.layout}-{value.scale_rounding}{'-square' * value.square_blocks}"
     return str(value).removeprefix("torch.").replace(" ", "")
 
 
@@ -52,10 +58,10 @@ def bytes_of(tensor):
 
 def scale_buffer(q):
     """The scales with their padding."""
-    if q.format.layout != "column_major":
+    if q.format.layout not in ("column_major", "packed_ue8m0", "row_padded"):
         return q.scales
-    rows, blocks = q.scales.shape
-    return q.scales.as_strided((blocks * (rows + -rows % 4),), (1,))
+    lines, length = q.scales.shape if q.format.layout == "row_padded" else q.scales.shape[::-1]
+    return q.scales.as_strided((lines * (length + -length % 4),), (1,))
 
 
 def tensors_of(result):
@@ -84,9 +90,11 @@ def assert_rounds_from(actual, exact, magnitude=None):
     assert (excess <= 1).all(), f"{excess.max()} times the allowed error at {excess.argmax()}"
 
 
-def assert_quantizes(q, x, scale=None):
+def assert_quantizes(q, x, scale=None, random_state=None):
     """Every byte of `q`, padding included, is what the reference gives for `x`."""
-    codes, scales, tensor_scale = reference.quantize(x, q.format, scale)
+    codes, scales, tensor_scale = reference.quantize(x, q.format, scale, random_state)
+    if q.format.name == "fp8_128x128" and q.format.layout != "packed_ue8m0":
+        scales = scales[::128]
     expected = [reference.pack(codes, q.format.element)]
     expected += [] if scales is None else [reference.lay_out(scales, q.format.layout)]
     expected += [] if tensor_scale is None else [np.array(tensor_scale)]

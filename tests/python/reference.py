@@ -8,7 +8,7 @@ import torch
 
 ELEMENTS = {"e4m3": ml_dtypes.float8_e4m3fn, "e5m2": ml_dtypes.float8_e5m2, "e2m1": ml_dtypes.float4_e2m1fn}
 LARGEST = {"e4m3": 448, "e5m2": 57344, "e2m1": 6, "int8": 127}
-BLOCKS = {"fp8_1x128": 128, "mxfp8": 32, "mxfp4": 32, "nvfp4": 16}
+BLOCKS = {"fp8_1x128": 128, "fp8_128x128": 128, "mxfp8": 32, "mxfp4": 32, "nvfp4": 16}
 F32 = np.float32
 F32_MAX = np.finfo(F32).max
 
@@ -91,7 +91,27 @@ def _group_scales(amax, format, tensor_multiplier):
     return 1 / multiplier, multiplier
 
 
-def quantize(x, format, scale=None):
+def philox(counter, key, rounds=7):
+    """Philox4x32, on arrays of uint64 that hold 32 bits each."""
+    for _ in range(rounds):
+        first, second = np.uint64(0xD2511F53) * counter[0], np.uint64(0xCD9E8D57) * counter[2]
+        counter = [second >> 32 ^ counter[1] ^ key[0], second % 2**32, first >> 32 ^ counter[3] ^ key[1], first % 2**32]
+        key = [(key[0] + 0x9E3779B9) % 2**32, (key[1] + 0xBB67AE85) % 2**32]
+    return counter
+
+
+def _encode_randomly(groups, multiplier, state):
+    stream = (state[0] * 0x9E3779B97F4A7C15 + state[1]) % 2**64
+    scaled = (groups * (multiplier[..., None] * F32(2**-14))).astype(np.float16).reshape(len(groups), -1)
+    row, column = np.indices(scaled.shape, dtype=np.uint64)
+    counter = [column // 64 * 4 + column % 32 // 8, row, row * 0 + stream % 2**32, row * 0 + (stream >> 32)]
+    words = np.choose((column // 32 % 2 * 2 + column % 8 // 4).astype(int), philox(counter, [0, 0]))
+    noise = (words << 32 | words) >> (3 + column % 2 * 16 + column // 2 % 2 * 8) & 511
+    position = np.interp(np.abs(scaled.astype(np.float64)) * 2**14, [0, 0.5, 1, 1.5, 2, 3, 4, 6], range(8))
+    return (np.floor(position + noise / 512).astype(np.uint8) | np.signbit(scaled) * np.uint8(8)).reshape(groups.shape)
+
+
+def quantize(x, format, scale=None, random_state=None):
     """Returns codes [rows, width], scales [rows, blocks] or None, and the tensor-wide scale or None."""
     values = x.detach().cpu().float().numpy().reshape(math.prod(x.shape[:-1]), x.shape[-1])
     width = values.shape[1]
@@ -112,8 +132,13 @@ def quantize(x, format, scale=None):
         blocks = -(-width // block) if format.name in BLOCKS else 1
         groups = np.pad(values, ((0, 0), (0, blocks * block - width))).reshape(len(values), blocks, block)
         amax = np.abs(groups).max(-1)
+        if format.square_blocks:
+            squares = np.pad(amax, ((0, -len(amax) % block), (0, 0))).reshape(-(-len(amax) // block), block, blocks)
+            amax = squares.max(1).repeat(block, 0)[: len(amax)]
         scales, multiplier = _group_scales(amax, format, tensor_multiplier)
         codes = encode(groups * multiplier[..., None], format.element)
+        if random_state is not None and codes.size:
+            codes = _encode_randomly(groups, multiplier, random_state)
         codes[~np.isfinite(amax) | np.isnan(multiplier)] = 0
         return codes.reshape(len(values), blocks * block)[:, :width], scales, tensor_scale
 
@@ -132,6 +157,19 @@ def dequantize(codes, scales, tensor_scale, format):
 def lay_out(scales, layout):
     """The whole buffer, padding included."""
     rows, blocks = scales.shape
+    if layout == "row_padded":
+        return np.pad(scales, ((0, 0), (0, -blocks % 4)))
+    if layout == "packed_ue8m0":
+        with np.errstate(all="ignore"):
+            exponents = (
+                scales
+                if scales.dtype == np.uint8
+                else np.maximum(scales, F32(2**-127)).astype(ml_dtypes.float8_e8m0fnu).view(np.uint8)
+            )
+        return np.pad(exponents, ((0, -rows % 4), (0, -blocks % 4))).view("<i4").T
+    if layout == "swizzled_8x4":
+        padded = np.pad(scales, ((0, -rows % 8), (0, -blocks % 4)))
+        return padded.reshape(len(padded) // 8, 8, padded.shape[1] // 4, 4).transpose(0, 2, 1, 3).ravel()
     if layout == "column_major":
         return np.pad(scales, ((0, -rows % 4), (0, 0))).T
     if layout == "swizzled_128x4":

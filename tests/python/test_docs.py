@@ -11,7 +11,9 @@ from helpers import run_python
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/norms.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/python.md", "docs/norms.md", "docs/rotations.md", "docs/training.md"]
+)
 def test_python_snippets(page):
     snippets = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert snippets

@@ -13,6 +13,26 @@ import preamp
 from helpers import DTYPES, FORMAT_NAMES, randn
 
 
+def exercise_training_kernels(dtypes):
+    state, count = (
+        torch.zeros(2, dtype=torch.int64, device="cuda"),
+        torch.tensor([70], dtype=torch.int32, device="cuda"),
+    )
+    history = torch.ones(300, 3, device="cuda")
+    margin = torch.cuda.get_device_properties().multi_processor_count - 2
+    for format, options in [
+        ("nvfp4", {"columnwise": 16, "random_state": state, "sm_margin": margin}),
+        ("fp8_128x128", {"columnwise": True, "amax": history[0, 0], "valid_rows": count}),
+        (preamp.Format("nvfp4", square_blocks=True), {"columnwise": 32}),
+        ("mxfp4", {"group_offsets": count}),
+    ]:
+        q = preamp.rms_norm(randn(259, 1154, device="cuda", dtype=next(dtypes)), quantize=format, **options)
+        q.to_layout("linear").to_layout("gemm")
+    preamp.rms_norm(randn(90, 4096, device="cuda"), quantize="nvfp4", columnwise=16, sm_margin=margin)
+    preamp.swizzle_scales([randn(5, 131, device="cuda").byte()] * 2, columnwise=True)
+    preamp.update_scales(history, history[0].clone())
+
+
 def exercise_kernels():
     shapes = [(5, 48), (3, 1030), (300, 2880), (130, 8192), (2, 32768)]
     norms = itertools.cycle([preamp.rms_norm, preamp.layer_norm])
@@ -37,6 +57,7 @@ def exercise_kernels():
     )
     for order in (17, 64):
         preamp.hadamard(randn(5, 3 * order, device="cuda"), randn(order, order, device="cuda"))
+    exercise_training_kernels(dtypes)
     # Enough rows for blocks to loop.
     preamp.rms_norm(x := randn(1500, 2880, device="cuda"), x[0], rotate=32, quantize="fp8_row")
     for shape, dims, options in [

@@ -1,0 +1,111 @@
+// The functions on stored scales and codes that Python calls. python/preamp/_native.py has their signatures.
+#include "preamp/scales.h"
+
+#include "bindings/options.h"
+
+namespace preamp::bindings {
+namespace {
+
+Dims dims_of(const ffi::Array<std::int64_t>& shape) {
+  return Dims(std::vector<std::int64_t>(shape.begin(), shape.end()));
+}
+
+ffi::Any describe_quantized(const Options& options, const ffi::Array<std::int64_t>& shape, int groups) {
+  return translating_errors([&] { return describe(quantized_specs(read_format(options), dims_of(shape), groups)); });
+}
+
+ffi::Array<std::int64_t> describe_columnwise(const Options& options, const ffi::Array<std::int64_t>& shape) {
+  const Dims copy = translating_errors([&] { return columnwise_shape(read_recipe(options), dims_of(shape)); });
+  return {copy.begin(), copy.end()};
+}
+
+std::int64_t describe_swizzled(const ffi::Array<std::int64_t>& shape) {
+  return translating_errors([&] { return swizzled_bytes(dims_of(shape)); });
+}
+
+QuantizedView read_stored(Arguments& arguments) {
+  QuantizedView quantized;
+  arguments.read(quantized);
+  arguments.read(quantized.group_offsets, "group_offsets");
+  return quantized;
+}
+
+ffi::Function make_dequantizer(const Options& options) {
+  return packed([format = translating_errors([&] { return read_format(options); })](Arguments arguments) {
+    const QuantizedView quantized = read_stored(arguments);
+    TensorView out;
+    arguments.read(out, "out");
+    dequantize(format, quantized, out, {stream_of(out.device), {}});
+    return ffi::Any();
+  });
+}
+
+ffi::Function make_converter(const Options& from, const Options& to) {
+  return packed([formats = translating_errors([&] { return std::pair(read_format(from), read_format(to)); })](
+                    Arguments arguments) {
+    const QuantizedView quantized = read_stored(arguments);
+    TensorView out;
+    arguments.read(out, "out");
+    convert_scales(formats.first, quantized, formats.second, out, {stream_of(out.device), {}});
+    return ffi::Any();
+  });
+}
+
+ffi::Function make_updater(const Options& options) {
+  const ScaleUpdate update{translating_errors([&] { return read_format(options); }), options.at("margin").cast<int>(),
+                           options.at("most_recent").cast<bool>()};
+  return packed([update](Arguments arguments) {
+    TensorView history;
+    TensorView scales;
+    arguments.read(history, "history");
+    arguments.read(scales, "scale");
+    update_scales(update, history, scales, {stream_of(history.device), {}});
+    return ffi::Any();
+  });
+}
+
+std::vector<TensorView> read_list(Arguments& arguments, int count, bool transposed) {
+  std::vector<TensorView> views(count);
+  for (TensorView& view : views) {
+    arguments.read(view, "scales");
+    if (!transposed || view.shape.rank() != 2) continue;
+    std::swap(view.shape[0], view.shape[1]);
+    std::swap(view.strides[0], view.strides[1]);
+  }
+  return views;
+}
+
+ffi::Any check(Arguments arguments) {
+  const Format format = read_format(arguments.next().cast<Options>());
+  check_quantized(format, read_stored(arguments));
+  return {};
+}
+
+ffi::Any swizzle(Arguments arguments) {
+  const bool columnwise = arguments.next().cast<bool>();
+  TensorView buffer;
+  arguments.read(buffer, "out");
+  swizzle_scales(read_list(arguments, arguments.remaining(), columnwise), buffer, {stream_of(buffer.device), {}});
+  return {};
+}
+
+ffi::Any unswizzle(Arguments arguments) {
+  const bool columnwise = arguments.next().cast<bool>();
+  const std::vector swizzled = read_list(arguments, arguments.remaining() / 2, false);
+  unswizzle_scales(swizzled, read_list(arguments, arguments.remaining(), columnwise),
+                   {stream_of(swizzled.at(0).device), {}});
+  return {};
+}
+
+ffi::Array<ffi::Function> list_functions() { return {packed(check), packed(swizzle), packed(unswizzle)}; }
+
+}  // namespace
+}  // namespace preamp::bindings
+
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(describe_quantized, preamp::bindings::describe_quantized)
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(columnwise_shape, preamp::bindings::describe_columnwise)
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(swizzled_bytes, preamp::bindings::describe_swizzled)
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(make_dequantizer, preamp::bindings::make_dequantizer)
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(make_converter, preamp::bindings::make_converter)
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(make_updater, preamp::bindings::make_updater)
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(list_functions, preamp::bindings::list_functions)

@@ -1,0 +1,64 @@
+#include "src/cpu/scales.h"
+
+#include <algorithm>
+#include <cstring>
+#include <span>
+
+#include "kernels/row_pass.h"
+#include "src/cpu/alone.h"
+#include "src/cpu/threads.h"
+
+namespace preamp::cpu {
+namespace {
+
+constexpr ScaleLayout kLayout = ScaleLayout::swizzled_128x4;
+
+/// One square, whose two forms both stay in the nearest cache.
+void swizzle_square(const SwizzleJob job, u32 tile, bool to_swizzled) {
+  const int across = ceil_div(job.blocks, kSwizzleSide);
+  const i64 first_row = i64{tile} / across * kSwizzleSide;
+  const int first_block = static_cast<int>(tile % across) * kSwizzleSide;
+  const int end_block = std::min(first_block + kSwizzleSide, job.blocks);
+  for (i64 row = first_row; row < first_row + kSwizzleSide; ++row) {
+    u8* const start = job.swizzled + scale_row_offset(kLayout, row, job.blocks);
+    for (int block = first_block; block < end_block; block += 4) {
+      u8* const word = start + scale_block_offset(kLayout, block, 0);
+      u8* const plain = job.plain + row * job.stride[0] + block * job.stride[1];
+      const int count = row < job.rows ? std::min(end_block - block, 4) : 0;
+      if (count == 4 && job.stride[1] == 1) {
+        std::memcpy(to_swizzled ? word : plain, to_swizzled ? plain : word, 4);
+      } else if (to_swizzled) {
+        for (int i = 0; i < 4; ++i) word[i] = i < count ? plain[i * job.stride[1]] : 0;
+      } else {
+        for (int i = 0; i < count; ++i) plain[i * job.stride[1]] = word[i];
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void run(const SwizzleList<>& list, bool to_swizzled) {
+  const std::span jobs(list.job, list.count);
+  const int threads = threads_for(list.tiles, i64{list.tiles} * kSwizzleSide * kSwizzleSide / 4);
+  share_jobs(list.tiles, threads, [&](i64 tile, int /*thread*/) {
+    const SwizzleJob& job = *std::prev(std::ranges::upper_bound(jobs, tile, {}, &SwizzleJob::first_tile));
+    swizzle_square(job, tile - job.first_tile, to_swizzled);
+    return 0;
+  });
+}
+
+void run(const ConversionJob& job, i64 cleared) {
+  std::fill_n(job.to.data, cleared, 0);
+  share_jobs(job.items(), threads_for(job.items(), job.items()), [&](i64 item, int /*thread*/) {
+    job.run(item);
+    return 0;
+  });
+}
+
+void run(const HistoryJob& job) {
+  const DefaultArithmetic arithmetic;
+  for (i64 tensor = 0; tensor < job.tensors; ++tensor) job.run<Alone>(tensor);
+}
+
+}  // namespace preamp::cpu
