@@ -97,7 +97,9 @@ ffi::Any unswizzle(Arguments arguments) {
   return {};
 }
 
-ffi::Array<ffi::Function> list_functions() { return {packed(check), packed(swizzle), packed(unswizzle)}; }
+ffi::Array<ffi::Function> list_functions() {
+  return {packed(check), packed(swizzle), packed(unswizzle)};
+}  // NOLINT(clang-analyzer-unix.Malloc): it cannot follow reference counts
 
 }  // namespace
 }  // namespace preamp::bindings

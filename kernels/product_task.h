@@ -177,7 +177,7 @@ class ProductTask {
     }
   }
 
-  u32 first_tile_;
+  u32 first_tile_ = 0;
   u32 first_column_;
   Matrix matrix_;
   float sum_[kRowTiles][kColumnTiles][4] = {};

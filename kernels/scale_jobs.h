@@ -41,7 +41,7 @@ struct ScaleBuffer {
   }
 };
 
-/// From any layout to any other. The new blocks may be smaller, and powers of two may change their dtype.
+/// From any layout to any other. The new blocks may be a quarter as long, and powers of two may change their dtype.
 struct ConversionJob {
   ScaleBuffer from;
   ScaleBuffer to;
@@ -58,7 +58,7 @@ struct ConversionJob {
     const i64 from_row = row * scale_height(to.quantizer) / scale_height(from.quantizer) +
                          padding_before(from.quantizer.layout, group_ends, groups, row);
     const i64 to_row = row + padding_before(to.quantizer.layout, group_ends, groups, row);
-    const int finer = at_least(block_length(from.quantizer.format), 1) / at_least(block_length(to.quantizer.format), 1);
+    const int finer = from.quantizer.format == to.quantizer.format ? 1 : 4;
     const auto first = static_cast<int>(item / rows * 4);
     for (int block = first; block < at_most(first + 4, padded_blocks(to.quantizer.layout, to.blocks)); ++block) {
       const int code = row < to.rows && block < to.blocks ? read(from.index(from_row, block / finer)) : 0;

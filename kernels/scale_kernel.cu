@@ -4,6 +4,7 @@
 #include "kernels/swizzle.h"
 
 namespace preamp::device {
+namespace {
 
 template <KernelKind kKind>
 struct JobOf {
@@ -40,6 +41,8 @@ PREAMP_INLINE void run(const HistoryJob& job) {
 PREAMP_INLINE void run(const AdvanceJob& job) {
   if (thread_index() == 0) job.state->offset += job.steps;
 }
+
+}  // namespace
 
 extern "C" __global__ __launch_bounds__(kScaleThreads) void preamp_kernel(
     const __grid_constant__ JobOf<kConfig.kind>::Type job) {

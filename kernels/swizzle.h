@@ -118,8 +118,8 @@ class SwizzleSquare {
 
   const SwizzleJob& job_;
   u8* shared_;
-  u32 first_row_;
-  u32 first_block_;
+  u32 first_row_ = 0;
+  u32 first_block_ = 0;
 };
 
 template <bool kToSwizzled, int kCapacity>

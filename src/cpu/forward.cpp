@@ -27,7 +27,7 @@ class Forward : Worker {
   /// Each column's largest magnitude, over the rows of this one's square blocks. No stage comes before those.
   [[nodiscard]] RowBuffer peaks_of_square(i64 index) const {
     const int height = block_length(stages_.quantizer.format);
-    const i64 top = index / height * height;
+    const i64 top = index & -i64{height};
     if (index != top && index != range_.begin) return fourth_;
     const RowPass& whole = range_.bands != nullptr ? range_.bands->original() : pass_;
     const RowBuffer peaks = fill(fourth_, 0);

@@ -13,6 +13,17 @@ namespace {
 
 constexpr ScaleLayout kLayout = ScaleLayout::swizzled_128x4;
 
+/// Between four adjacent bytes of the layout and the `count` scales of a row that they hold.
+PREAMP_INLINE void move_word(u8* word, u8* plain, i64 stride, int count, bool to_swizzled) {
+  if (count == 4 && stride == 1) {
+    std::memcpy(to_swizzled ? word : plain, to_swizzled ? plain : word, 4);
+  } else if (to_swizzled) {
+    for (int i = 0; i < 4; ++i) word[i] = i < count ? plain[i * stride] : 0;
+  } else {
+    for (int i = 0; i < count; ++i) plain[i * stride] = word[i];
+  }
+}
+
 /// One square, whose two forms both stay in the nearest cache.
 void swizzle_square(const SwizzleJob job, u32 tile, bool to_swizzled) {
   const int across = ceil_div(job.blocks, kSwizzleSide);
@@ -25,13 +36,7 @@ void swizzle_square(const SwizzleJob job, u32 tile, bool to_swizzled) {
       u8* const word = start + scale_block_offset(kLayout, block, 0);
       u8* const plain = job.plain + row * job.stride[0] + block * job.stride[1];
       const int count = row < job.rows ? std::min(end_block - block, 4) : 0;
-      if (count == 4 && job.stride[1] == 1) {
-        std::memcpy(to_swizzled ? word : plain, to_swizzled ? plain : word, 4);
-      } else if (to_swizzled) {
-        for (int i = 0; i < 4; ++i) word[i] = i < count ? plain[i * job.stride[1]] : 0;
-      } else {
-        for (int i = 0; i < count; ++i) plain[i * job.stride[1]] = word[i];
-      }
+      move_word(word, plain, job.stride[1], count, to_swizzled);
     }
   }
 }

@@ -39,7 +39,9 @@ Access choose_access(const RowPass& pass, int slot) {
   // An empty row has no memory for a wide access to reach into.
   if (arguments.column_stride[slot] != item || stages.width == 0)
     return {folded ? Pattern::folded : Pattern::strided, item, row_axes};
-  u64 starts = outer_starts(pass, slot, row_axes) | row_stride | chunk_bytes(stages.type[slot]) * (stages.tiled + 1);
+  // In a square, lanes pair up their narrowest chunks.
+  const int widest = chunk_bytes(stages.type[slot]) * (stages.tiled != 0 ? 2 : 1);
+  u64 starts = outer_starts(pass, slot, row_axes) | row_stride | widest;
   if (folded) starts |= arguments.outer[stages.outer_row_axes].inner_size * item;
   return {folded ? Pattern::folded : Pattern::dense, common_power(starts), row_axes};
 }

@@ -40,15 +40,9 @@ bool gains_by_looping(const RowConfig& config) {
 }
 
 /// The barriers of a rotation leave gaps that only more blocks fill.
-void crowd_blocks(RowConfig& config) {
-  const Stages& stages = config.stages;
-  Geometry& geometry = config.geometry;
+void crowd_blocks(Geometry& geometry) {
   geometry.early_affine = 0;
-  if (geometry.chunks <= 4) return;
-  // Alone, that of the factor 28 needs only 80 registers.
-  const bool lean = stages.norm == NormKind::none && streamed_bytes(stages) == 2 && !quantizes(stages) &&
-                    stages.rotation.factor == 28 && geometry.threads == kMediumBlock;
-  if (geometry.threads <= kLargestBlock / 2) geometry.resident = std::max(geometry.resident, lean ? 3 : 2);
+  if (geometry.chunks > 4 && geometry.threads <= kLargestBlock / 2) geometry.resident = std::max(geometry.resident, 2);
 }
 
 /// Each block takes the next rows and ends, which balances the load best.
@@ -76,7 +70,7 @@ void launch_by_rows(RowConfig& config, const RowPass& pass) {
     // Given a limit, the compiler uses the registers up to it, and loads the modulation early.
     if (geometry.chunks > 4 || stages.has(kAdaScale) || stages.has(kAdaShift))
       geometry.resident = kLargeBlock / geometry.threads;
-    if (stages.rotation.is_shared()) crowd_blocks(config);
+    if (stages.rotation.is_shared()) crowd_blocks(geometry);
     // Such a block is short of registers.
     if (stages.quantizer.format == FormatKind::nvfp4 && stages.rotation.block != 0 && geometry.tiles > 6)
       geometry.early_affine = 0;
