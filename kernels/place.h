@@ -67,6 +67,9 @@ struct Place {
   static constexpr Geometry kGeometry = kConfig.geometry;
   static constexpr int kWidth = kConfig.stages.width;
   static constexpr u32 kTilesPerBlock = kGeometry.threads / kGeometry.lanes;
+  /// Those that a rotation adds, past a row of whole tiles.
+  static constexpr bool kHasIdleTiles =
+      kConfig.stages.rotation.is_shared() && kWidth % kGeometry.span() == 0 && kGeometry.part_span() > kWidth;
 
   i64 row;
   i64 block_row;  // the block's first
@@ -138,6 +141,7 @@ struct Place {
 
   /// Whether element i of chunk k is inside the row. A chunk needs only two tests, since only one is cut short.
   [[nodiscard]] PREAMP_INLINE bool holds(int k, int i = 0) const {
+    if constexpr (kHasIdleTiles) return tile_column() < kWidth;
     return holds_everywhere(k) || static_cast<int>(column(k)) < kWidth - (i < kWidth % kChunk ? 0 : kWidth % kChunk);
   }
 

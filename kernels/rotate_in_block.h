@@ -28,6 +28,7 @@ class RotationInBlock {
     sync_block();
     run_tasks<0>(arguments, first, products);
     sync_block();
+    if (Place<kConfig>::kHasIdleTiles && !place.holds(0)) return Fragment<kResult, kChunks>{};
 
     Fragment<DType::float32, kChunks> mixed{};
     for_each_piece<DType::float32>(place, products, [&](int k, int byte, u8* address) {
