@@ -10,6 +10,22 @@ namespace preamp {
 
 inline constexpr int kTileColumns = 8;
 
+inline constexpr int kRelabelledSpan = 4 * kWarp * kChunk;
+
+/// Sylvester's matrix is the same in any order of an index's bits. So where a span of four chunks lies within a run,
+/// lanes that hold adjacent chunks, as global memory likes, take their places in shared memory as if they were
+/// quad-major.
+PREAMP_INLINE constexpr bool relabels_columns(const Rotator& rotator) {
+  return rotator.block != 0 && rotator.run() >= kRelabelledSpan && rotator.block > kRelabelledSpan &&
+         rotator.outer == 0;
+}
+
+/// The chunks of a thread that are a quad's span apart in shared memory, if any; else 1.
+PREAMP_INLINE constexpr int quad_chunks(const RowConfig& config) {
+  if (relabels_columns(config.stages.rotation)) return 4;
+  return config.geometry.quad_major != 0 ? config.geometry.chunks : 1;
+}
+
 struct ProductLayout {
   int order;
   int block;  // or half of one
@@ -32,7 +48,7 @@ struct ProductLayout {
         mixed(config.stages.rotation.outer != 0 ? 1 : line),
         row_tiles(config.product.row_tiles),
         column_tiles(config.product.column_tiles),
-        apart(4 * kChunk * (config.geometry.quad_major != 0 ? config.geometry.chunks : 1)) {}
+        apart(4 * kChunk * quad_chunks(config)) {}
 
   /// A task is some tiles of the product, in one warp's registers. Its columns are four adjacent tiles, then those that
   /// are a multiple of this many groups of four away. The butterflies between those groups are left for last.

@@ -40,7 +40,8 @@ class RotationInBlock {
     });
     constexpr int kLevelsLeft = log2_of(kLayout.groups_left());
     PREAMP_UNROLL
-    for (int level = kLevelsLeft - 1; level >= 0; --level) butterflies<kConfig.geometry>(value, kQuadSpan << level);
+    for (int level = kLevelsLeft - 1; level >= 0; --level)
+      butterflies<Geometry{.quad_major = kQuadMajor}>(value, kQuadSpan << level);
     if constexpr (kLayout.mixed > 2) butterflies<kConfig.geometry>(value, 2);
     if constexpr (kLayout.mixed > 4) butterflies<kConfig.geometry>(value, 4);
     const float gain = arguments.gain * (1.F / (MatrixTiles<kConfig>::kEntry * kConfig.stages.rotation.divisor));
@@ -48,6 +49,8 @@ class RotationInBlock {
   }
 
  private:
+  static constexpr bool kRelabels = relabels_columns(kConfig.stages.rotation);
+  static constexpr int kQuadMajor = quad_chunks(kConfig) > 1 ? 1 : 0;
   static constexpr u32 kWarps = kConfig.geometry.threads / kWarp;
   static constexpr u32 kTasks = ProductLayout(kConfig).tasks();
 
@@ -73,10 +76,12 @@ class RotationInBlock {
     constexpr int kItem = item_bytes(kType);
     constexpr bool kAligned = (kGeometry.chunks & (kGeometry.chunks - 1)) == 0 &&
                               (kGeometry.block_rows() == 1 || kLayout.pitch % kGeometry.span() == 0);
-    const u32 first = place.row_in_block * kLayout.pitch + place.first_column;
+    const u32 relabelled = place.tile_column() + place.lane / 4 * 4 * kQuadSpan + place.lane % 4 * kChunk;
+    const u32 first = place.row_in_block * kLayout.pitch + (kRelabels ? relabelled : place.first_column);
     PREAMP_UNROLL
     for (int at = 0; at < kGeometry.chunks * kChunk; at += kWidestAccess / kItem) {
-      const u32 offset = at / kChunk * kGeometry.step() + at % kChunk;
+      const u32 k = at / kChunk;
+      const u32 offset = (kRelabels ? k / 4 * kRelabelledSpan + k % 4 * kQuadSpan : k * kGeometry.step()) + at % kChunk;
       if (!place.holds(at / kChunk)) continue;
       visit(at / kChunk, at % kChunk * kItem,
             swizzled_address<kConfig, kItem>(start, kAligned ? first : first + offset, kAligned ? offset : 0));

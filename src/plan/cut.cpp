@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "kernels/product_layout.h"
 #include "src/plan/call.h"
 #include "src/plan/product.h"
 
@@ -30,8 +31,9 @@ Geometry cut_into_tiles(const Stages& stages, int most_chunks, int most_tiles = 
   const bool long_lines = stages.rotation.is_shared() && stages.rotation.outer == 0 &&
                           stages.rotation.factor <= kLargestSmallFactor &&
                           stages.rotation.block >= 64 * product_order(stages.rotation);
+  const bool relabels = relabels_columns(stages.rotation);
   const bool fits = geometry.lanes == kWarp && (geometry.chunks == 4 || (geometry.chunks == 8 && long_lines));
-  geometry.quad_major = static_cast<int>((in_warp >= 64 || long_lines || stages.stochastic != 0) && fits);
+  geometry.quad_major = static_cast<int>((in_warp >= 64 || long_lines || stages.stochastic != 0) && fits && !relabels);
   // A factor of 28 takes two tiles of the product, so its tasks come in powers of two. Idle tiles spare a round.
   if (long_lines && stages.rotation.factor == 28 && geometry.tiles % 7 == 0) geometry.tiles += geometry.tiles / 7;
   return geometry;
@@ -87,7 +89,7 @@ Geometry cut_for_rotation(const Stages& stages, i64 rows) {
   if (stages.combined == DType::float32 && stages.width <= 16384) chunks = 4;
   if (rows * stages.width <= kFewElements)
     chunks = std::clamp(power_of_two_above(ceil_div(chunks_in_row(stages), kLargeBlock)), 2, 8);
-  return cut_into_tiles(stages, chunks);
+  return cut_into_tiles(stages, relabels_columns(stages.rotation) ? std::max(chunks, 4) : chunks);
 }
 
 Geometry cut_whole_rows(const Stages& stages, i64 rows) {

@@ -25,7 +25,7 @@ int cost_of(const RowConfig& config) {
   const int task = ceil_div(layout.order, kMatrixTile) * (4 * tiles + matrix + 3 * layout.column_tiles) +
                    4 * tiles * (levels + 1) + 20;
   const int left = log2_of(layout.groups_left());
-  const int shuffled = geometry.quad_major != 0 ? std::max(left - log2_of(geometry.chunks), 0) : left;
+  const int shuffled = std::max(left - log2_of(quad_chunks(config)), 0);
   const int spilled = std::max(rounds * 4 * tiles - kMostSums, 0);
   return rounds * task + geometry.chunks * kChunk * (left + 4 * shuffled) + 8 * spilled;
 }
@@ -43,6 +43,7 @@ int matrix_bytes(const Stages& stages, const RowArguments& arguments, int row_ti
 bool is_possible(const RowConfig& config) {
   const ProductLayout layout(config);
   if (config.stages.rotation.halved != 0) return layout.column_tiles * kTileColumns >= 2 * layout.line;
+  if (relabels_columns(config.stages.rotation) && layout.groups_left() > 4) return false;
   return layout.groups_left() == 1 || (layout.column_tiles >= 4 && 4 * layout.groups_left() <= config.geometry.lanes);
 }
 

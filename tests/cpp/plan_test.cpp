@@ -117,6 +117,19 @@ TEST(Plan, EveryLaunchFitsItsGpuAndItsWorkspace) {
   }
 }
 
+TEST(Plan, ARotationThatRelabelsItsColumnsHasWholeSpans) {
+  for (const std::int64_t block : {2048, 12288, 20480, 28672}) {
+    for (std::int64_t width = block; width <= plan::kWidestRowInBlock; width += block) {
+      for (const auto& [norm, rows] : {std::pair{std::optional(Norm{}), 3}, {{}, 3}, {{}, 999}}) {
+        const ImaginaryCall call({{}, norm, Rotation{block}, Format{FormatKind::mxfp8}},
+                                 {DType::bfloat16, {rows, width}});
+        const Geometry geometry = plan::configure(call.pass()).geometry;
+        ASSERT_EQ(std::pair(geometry.span() % kRelabelledSpan, geometry.quad_major), std::pair(0, 0)) << width;
+      }
+    }
+  }
+}
+
 TEST(Plan, EveryRotationFitsASmallGpu) {
   constexpr int kSharedBytes = plan::kSmallestSharedBytes;
   for (const std::int64_t factor : {1, 12, 20, 28, 180, 924}) {
