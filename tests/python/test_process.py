@@ -65,10 +65,15 @@ def test_the_cache_survives_a_race_damage_and_having_no_home(tmp_path):
     with ThreadPoolExecutor(4) as pool:
         (answer,) = set(pool.map(run_python, [GPU_CALL] * 4, [environment(PREAMP_CACHE_DIR=cache)] * 4))
     damaged, whole = cache.iterdir()
-    size, written = damaged.stat().st_size, whole.stat().st_mtime_ns
-    os.truncate(damaged, size // 2)
+    written = whole.stat().st_mtime_ns
+    os.truncate(damaged, damaged.stat().st_size // 2)
+    remains = damaged.read_bytes()
     homeless = environment(HOME="", PREAMP_CACHE_DIR="")
     settings = [environment(PREAMP_CACHE_DIR=cache), environment(PREAMP_CACHE_DIR=whole / "below a file"), homeless]
     with ThreadPoolExecutor(3) as pool:
         assert set(pool.map(run_python, [GPU_CALL] * 3, settings)) == {answer}
-    assert (damaged.stat().st_size, whole.stat().st_mtime_ns) == (size, written)
+    # No two compiles give the same bytes, so a repair shows as a new entry that the next process accepts.
+    repaired = damaged.read_bytes()
+    assert repaired != remains
+    assert run_python(GPU_CALL, settings[0]) == answer
+    assert (damaged.read_bytes(), whole.stat().st_mtime_ns) == (repaired, written)
