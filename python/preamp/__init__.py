@@ -1,5 +1,6 @@
 """Residual add, norm, Hadamard rotation and quantization in one pass over memory."""
 
+from preamp import nn
 from preamp._backward import layer_norm_backward, rms_norm_backward
 from preamp._calls import glu, hadamard, layer_norm, quantize, rms_norm
 from preamp._options import Format, Hadamard
@@ -16,6 +17,7 @@ __all__ = [
     "layer_norm",
     "layer_norm_backward",
     "load",
+    "nn",
     "quantize",
     "rms_norm",
     "rms_norm_backward",

@@ -12,7 +12,7 @@ ROOT = Path(__file__).parents[2]
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/python.md", "docs/norms.md", "docs/rotations.md", "docs/training.md"]
+    "page", ["README.md", *(f"docs/{name}.md" for name in ("python", "norms", "rotations", "training", "drop-in"))]
 )
 def test_python_snippets(page):
     snippets = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)

@@ -1,1 +1,1 @@
-"""Other packages' functions, with their signatures and results, on preamp's kernels."""
+"""Other packages' functions, with their signatures, on preamp's kernels."""

@@ -1,0 +1,112 @@
+"""The norms of flashinfer.norm. Like those, they record no gradient; unlike those, they round as preamp's calls do."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from preamp import Format, Quantized, layer_norm, rms_norm
+from preamp._checks import check_tensor
+
+__all__ = [
+    "fused_add_rmsnorm",
+    "fused_add_rmsnorm_quant",
+    "gemma_fused_add_rmsnorm",
+    "gemma_rmsnorm",
+    "layernorm",
+    "layernorm_quant",
+    "rmsnorm",
+    "rmsnorm_quant",
+]
+
+_FORMATS = {
+    torch.float8_e4m3fn: Format("fp8_tensor", element="e4m3"),
+    torch.float8_e5m2: Format("fp8_tensor", element="e5m2"),
+}
+
+
+def rmsnorm(
+    input: Tensor, weight: Tensor, eps: float = 1e-6, out: Tensor | None = None, enable_pdl: bool | None = None
+) -> Tensor:
+    return _rms_norm(input, weight, eps, enable_pdl, out=out)
+
+
+def gemma_rmsnorm(
+    input: Tensor, weight: Tensor, eps: float = 1e-6, out: Tensor | None = None, enable_pdl: bool | None = None
+) -> Tensor:
+    return _rms_norm(input, weight, eps, enable_pdl, out=out, zero_centered=True)
+
+
+def fused_add_rmsnorm(
+    input: Tensor, residual: Tensor, weight: Tensor, eps: float = 1e-6, enable_pdl: bool | None = None
+) -> None:
+    _rms_norm(input, weight, eps, enable_pdl, out=input, **_adding_to(residual))
+
+
+def gemma_fused_add_rmsnorm(
+    input: Tensor, residual: Tensor, weight: Tensor, eps: float = 1e-6, enable_pdl: bool | None = None
+) -> None:
+    _rms_norm(input, weight, eps, enable_pdl, out=input, zero_centered=True, **_adding_to(residual))
+
+
+def rmsnorm_quant(
+    out: Tensor, input: Tensor, weight: Tensor, scale: Tensor | float, eps: float = 1e-6, enable_pdl: bool | None = None
+) -> None:
+    _rms_norm(input, weight, eps, enable_pdl, **_quantizing_to(out, scale))
+
+
+def fused_add_rmsnorm_quant(
+    out: Tensor,
+    input: Tensor,
+    residual: Tensor,
+    weight: Tensor,
+    scale: Tensor | float,
+    eps: float = 1e-6,
+    enable_pdl: bool | None = None,
+) -> None:
+    _rms_norm(input, weight, eps, enable_pdl, **_adding_to(residual), **_quantizing_to(out, scale))
+
+
+@torch.no_grad()
+def layernorm(input: Tensor, gemma: Tensor, beta: Tensor, eps: float = 1e-6) -> Tensor:
+    result: Tensor = layer_norm(input, gemma, beta, eps=eps)
+    return result
+
+
+@torch.no_grad()
+def layernorm_quant(
+    out: Tensor,
+    input: Tensor,
+    gemma: Tensor,
+    beta: Tensor,
+    scale: Tensor | float,
+    eps: float = 1e-6,
+    enable_pdl: bool | None = None,
+) -> None:
+    layer_norm(input, gemma, beta, eps=eps, dependent_launch=_launch(enable_pdl), **_quantizing_to(out, scale))
+
+
+@torch.no_grad()
+def _rms_norm(input: Tensor, weight: Tensor, eps: float, enable_pdl: bool | None, **options: Any) -> Tensor:
+    result: Tensor = rms_norm(input, weight, eps=eps, dependent_launch=_launch(enable_pdl), **options)
+    return result
+
+
+def _launch(enable_pdl: bool | None) -> str:
+    return "wait" if enable_pdl is None or enable_pdl else "off"
+
+
+def _adding_to(residual: Tensor) -> dict[str, Any]:
+    check_tensor("residual", residual, differentiable=True)
+    return {"residual": residual, "residual_out": residual}
+
+
+def _quantizing_to(out: Tensor, scale: Tensor | float) -> dict[str, Any]:
+    check_tensor("out", out)
+    if out.dtype not in _FORMATS:
+        raise TypeError(f"out must be float8_e4m3fn or float8_e5m2, got {out.dtype}")
+    if scale is None:
+        raise TypeError("scale must be a number or a one-element tensor, got None")
+    format = _FORMATS[out.dtype]
+    scale_copy = torch.empty((), dtype=torch.float32, device=out.device)
+    return {"quantize": format, "scale": scale, "out": Quantized(out, scale_copy, format)}
