@@ -40,6 +40,10 @@ Enum named_option(const Options& options, const char* key) {
   return name ? from_name<Enum>(*name, key) : Enum{};
 }
 
+inline Dims dims_of(const ffi::Array<std::int64_t>& shape) {
+  return Dims(std::vector<std::int64_t>(shape.begin(), shape.end()));
+}
+
 inline Format read_format(const Options& options) {
   return {named_option<FormatKind>(options, "format"), named_option<DType>(options, "element"),
           named_option<ScaleLayout>(options, "layout"), named_option<ScaleRounding>(options, "scale_rounding"),
@@ -53,7 +57,7 @@ inline Norm read_norm(const Options& options) {
           options.at("eps").cast<double>(),
           options.at("zero_centered").cast<bool>(),
           named_option<DType>(options, "dtype"),
-          Dims(std::vector<std::int64_t>(dims.begin(), dims.end())),
+          dims_of(dims),
           options.at("round_before_weight").cast<bool>(),
           named_option<Activation>(options, "gate_activation"),
           named_option<GatePosition>(options, "gate_position")};

@@ -6,10 +6,6 @@
 namespace preamp::bindings {
 namespace {
 
-Dims dims_of(const ffi::Array<std::int64_t>& shape) {
-  return Dims(std::vector<std::int64_t>(shape.begin(), shape.end()));
-}
-
 ffi::Any describe_quantized(const Options& options, const ffi::Array<std::int64_t>& shape, int groups) {
   return translating_errors([&] { return describe(quantized_specs(read_format(options), dims_of(shape), groups)); });
 }

@@ -12,8 +12,9 @@ namespace {
 /// Only a call that may fill a small GPU's shared memory is planned differently from one GPU to another.
 plan::Call& fitted(plan::Call& call) {
   const Stages& stages = call.pass.stages;
-  const bool fills = stages.column_rotation.block != 0 ||
-                     (stages.rotation.is_shared() && call.input->shape.back() * 4 > plan::kSmallestSharedBytes - 3072);
+  const bool fills =
+      stages.column_rotation.block != 0 ||
+      (stages.rotation.is_shared() && call.input->shape.back() > plan::widest_rotated_row(plan::kSmallestSharedBytes));
   if (fills && call.is_fast_on_gpu()) call.shared_bytes = cuda::shared_bytes(call.input->device.index);
   return call;
 }

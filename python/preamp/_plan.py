@@ -21,7 +21,7 @@ from preamp._options import (
     format_options,
     rotation_options,
 )
-from preamp._quantized import Quantized, aligned_strides, claim_quantized
+from preamp._quantized import Quantized, aligned_strides, allocated, claim_quantized
 
 Inputs = tuple[Any, ...]  # the first few of _native.INPUT_NAMES
 NO_QUANTIZED = (None, None, None)
@@ -151,9 +151,7 @@ class Plan:
         if self.format is not None and self.new_column_data is not None:
             copy = getattr(out, "columnwise", None)
             if copy is None:
-                copy = Quantized.__new__(Quantized)
-                copy.data, copy._buffer = self.new_column_data(), self.new_column_scales()
-                copy.format, copy.global_scale = self.format, self.new_global_scale and self.new_global_scale()
+                copy = allocated(self.format, self.new_column_data, self.new_column_scales, self.new_global_scale)
             else:
                 claim_quantized("out.columnwise", copy, self.format)
         bound = Plan.__new__(Plan)

@@ -192,6 +192,16 @@ def aligned_strides(shape: Sequence[int]) -> tuple[int, int]:
     return max(shape[1] + -shape[1] % 32, 1), 1
 
 
+def allocated(
+    format: Format, new_data: Callable[[], Tensor], new_scales: Callable[[], Tensor], new_global_scale: Any
+) -> Quantized:
+    """From a plan's allocators, which need no checks."""
+    quantized = Quantized.__new__(Quantized)
+    quantized.format, quantized.data, quantized._buffer = format, new_data(), new_scales()
+    quantized.global_scale = new_global_scale and new_global_scale()
+    return quantized
+
+
 def claim_quantized(name: str, out: Any, format: Format | None) -> Quantized:
     require_type(name, out, Quantized, "a preamp.Quantized in a call that quantizes")
     if out.format is not format and out.format != format:

@@ -13,7 +13,7 @@ from preamp._native import GLU_INPUT_NAMES, INPUT_NAMES
 from preamp._options import Extended
 from preamp._own_matrix import record_rotation
 from preamp._plan import NO_QUANTIZED, Inputs, Plan, recipe_of
-from preamp._quantized import Quantized, claim_quantized
+from preamp._quantized import allocated, claim_quantized
 
 Extras = tuple[Any, Any, Any, Any, Any]  # columnwise, valid_rows, group_offsets, amax, random_state
 _NO_EXTRAS = (False, None, None, None, None)
@@ -96,7 +96,10 @@ def run(
             out = plan.new_result() if out is None else claim("out", out)
             plan.launch(scale, out, residual_out, mean, inverse_rms, workspace, *inputs)
         else:
-            out = _new_quantized(plan) if out is None else claim_quantized("out", out, plan.format)
+            if out is None:
+                out = allocated(plan.format, plan.new_data, plan.new_scales, plan.new_global_scale)
+            else:
+                out = claim_quantized("out", out, plan.format)
             copy = None
             if copies:
                 copy = plan.new_result() if unquantized is True else claim("unquantized", unquantized)
@@ -190,13 +193,6 @@ def _refuse_gradient(plan: Plan, inputs: Inputs) -> None:
         else "a call with out, residual_out, amax or valid_rows records none"
     )
     raise RuntimeError(f"{name} requires a gradient, but {cause}; use torch.no_grad()")
-
-
-def _new_quantized(plan: Any) -> Quantized:
-    quantized = Quantized.__new__(Quantized)
-    quantized.format, quantized.data, quantized._buffer = plan.format, plan.new_data(), plan.new_scales()
-    quantized.global_scale = plan.new_global_scale and plan.new_global_scale()
-    return quantized
 
 
 def read_scale(scale: Any, x: Tensor) -> Tensor | float:

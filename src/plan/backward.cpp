@@ -113,11 +113,10 @@ Call check_inputs(const Recipe& recipe, const Operands& operands, const Gradient
   }
   add_blend(call.pass, gradients.alpha, gradients.beta);
   add_quantizer(call, recipe, QuantizerOperands(gradients));
-  if (recipe.format || gradients.amax) {
-    if (!recipe.norm || stages.gate != Activation::none || !gradients.x)
-      fail(
-          "format and amax must be left out of a backward pass, unless it gives the gradient of an x that a norm reads "
-          "ungated");
+  if ((recipe.format || gradients.amax) && (!recipe.norm || stages.gate != Activation::none || !gradients.x)) {
+    fail(
+        "format and amax must be left out of a backward pass, unless it gives the gradient of an x that a norm reads "
+        "ungated");
   }
   if (!reads_input && !has_residual && gradients.x.dtype == gradients.out.dtype) run_forward(call, gradients);
   choose_back_end(call, recipe.backend);

@@ -17,6 +17,11 @@ inline constexpr int kWidestRowInBlock = 40960;
 inline constexpr int kHopperSharedBytes = 227 << 10;
 inline constexpr int kSmallestSharedBytes = 99 << 10;
 
+/// The widest row that a block can rotate through this much shared memory, as floats beside what else it keeps there.
+constexpr int widest_rotated_row(int shared_bytes) {
+  return at_most(kWidestRowInBlock, (shared_bytes - 3072) / int{sizeof(float)});
+}
+
 /// It points to the caller's views.
 struct Call {
   RowPass pass{};  // with its stages and values, but no addresses of operands yet

@@ -63,8 +63,10 @@ void visit_measuring_passes(Call& call, int* amax, u8* tile_memory, const std::f
   const bool of_columns = measures_columns(stages);
   const bool of_moments = stages.tiled != 0 && stages.norm != NormKind::none;
   if (!of_rows && !of_columns && !of_moments) return;
-  if (of_columns) amax = reinterpret_cast<int*>(tile_memory);
-  if (of_columns) arguments.columns.amax = amax + 1;
+  if (of_columns) {
+    amax = reinterpret_cast<int*>(tile_memory);
+    arguments.columns.amax = amax + 1;
+  }
   if (of_moments) arguments.moments = tile_memory + kAmaxBytes;
   if (of_rows) arguments.scale_in = reinterpret_cast<const u8*>(amax);
 

@@ -66,7 +66,7 @@ Joint joint_of(const Call& call) {
   if (quantizes(stages) && (stages.copies_columns != 0 || stages.quantizer.square != 0)) return joint_across_rows(call);
   if (!stages.rotation.is_shared() || !call.is_fast_on_gpu()) return Joint::none;
   if (backward) return Joint::before_rotation;
-  const int widest = std::min(kWidestRowInBlock, (call.shared_bytes - 3072) / int{sizeof(float)});
+  const int widest = widest_rotated_row(call.shared_bytes);
   if (stages.width <= widest) return Joint::none;
   if (stages.norm != NormKind::none || stages.has(kSecond)) return Joint::before_rotation;
   if (quantizes(stages)) return Joint::before_quantizer;
