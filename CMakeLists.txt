@@ -1,5 +1,6 @@
 cmake_minimum_required(VERSION 3.25)
-project(preamp LANGUAGES CXX)
+project(preamp VERSION 0.1.0 LANGUAGES CXX)
+include(GNUInstallDirs)
 
 option(PREAMP_PYTHON "Build the Python bindings" OFF)
 option(PREAMP_DEVELOP "Build the C++ tests and benchmark, with warnings as errors" OFF)
@@ -30,11 +31,12 @@ add_custom_command(
   DEPENDS ${device_sources} cmake/embed_sources.cmake
   VERBATIM)
 
-file(GLOB host_sources CONFIGURE_DEPENDS src/*.cpp src/plan/*.cpp src/rotation/*.cpp src/cuda/*.cpp src/cpu/backend.cpp src/cpu/bands.cpp
-     src/cpu/reference.cpp src/cpu/scales.cpp)
+file(GLOB host_sources CONFIGURE_DEPENDS src/*.cpp src/plan/*.cpp src/rotation/*.cpp src/cuda/*.cpp src/cudnn/*.cpp
+     src/helpers/*.cpp src/cpu/backend.cpp src/cpu/bands.cpp src/cpu/reference.cpp src/cpu/scales.cpp)
 add_library(preamp STATIC ${host_sources} embedded_sources.cpp)
 add_library(preamp::preamp ALIAS preamp)
-target_include_directories(preamp PUBLIC include)
+target_include_directories(preamp PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                         $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_features(preamp PUBLIC cxx_std_20)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 target_link_libraries(preamp PRIVATE OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
@@ -53,11 +55,26 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
                       $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized -Wno-uninitialized>)
 endif()
 
+# The stages, for other kernels.
+add_library(preamp_device INTERFACE)
+add_library(preamp::device ALIAS preamp_device)
+set_target_properties(preamp_device PROPERTIES EXPORT_NAME device)
+target_include_directories(
+  preamp_device INTERFACE "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR};${PROJECT_SOURCE_DIR}/include>"
+                          "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR};${CMAKE_INSTALL_INCLUDEDIR}/preamp/device>")
+target_compile_options(preamp_device INTERFACE $<$<COMPILE_LANG_AND_ID:CUDA,NVIDIA>:--fmad=false>)
+
+if(NOT SKBUILD)
+  include(cmake/install_package.cmake)
+endif()
+
 if(PREAMP_PYTHON)
   find_package(tvm_ffi CONFIG REQUIRED)
-  add_library(preamp_bindings MODULE bindings/module.cpp bindings/scales.cpp)
+  add_library(preamp_bindings MODULE bindings/module.cpp bindings/scales.cpp bindings/bound.cpp)
   target_link_libraries(preamp_bindings PRIVATE preamp tvm_ffi::header tvm_ffi::shared)
-  install(TARGETS preamp_bindings DESTINATION preamp)
+  if(SKBUILD)
+    install(TARGETS preamp_bindings DESTINATION preamp)
+  endif()
 endif()
 
 if(PREAMP_DEVELOP)

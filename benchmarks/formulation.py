@@ -34,7 +34,7 @@ def _swizzle(scales: Tensor) -> Tensor:
     return padded.view(-1, 4, 32, padded.shape[1] // 4, 4).transpose(1, 3).flatten()
 
 
-def _quantize(y: Tensor, format: str, scale: Tensor) -> tuple[Tensor, Tensor]:
+def quantize(y: Tensor, format: str, scale: Tensor) -> tuple[Tensor, Tensor]:
     if format == "fp8_tensor":
         return _to_fp8(y.float() * scale.reciprocal()), scale
     width = y.shape[1]
@@ -68,5 +68,5 @@ def evaluate(chain: Chain, inputs: Inputs, rotation: Tensor | Callable[[Tensor],
         y = rotation(y)
     elif chain.rotate:
         y = (y.view(-1, chain.rotate).to(rotation.dtype) @ rotation).to(y.dtype).view(y.shape)
-    result = _quantize(y, chain.format, inputs.scale) if chain.format else (y,)
+    result = quantize(y, chain.format, inputs.scale) if chain.format else (y,)
     return (*result, total) if chain.residual else result

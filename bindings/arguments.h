@@ -17,6 +17,8 @@ class Arguments {
   void read(TensorView& view, const char* name) { read_view(view, next(), name); }
   void read(QuantizedView& quantized) {
     read(quantized.data, "data");
+    // Only PyTorch has a dtype for pairs of FP4 codes.
+    if (quantized.data.dtype == DType::uint8) quantized.data.dtype = DType::float4_e2m1x2;
     read(quantized.scales, "scales");
     read(quantized.global_scale, "global_scale");
   }
@@ -59,6 +61,16 @@ class Arguments {
     read(gradients.random_state, "random_state");
     read(gradients.quantized);
     read(gradients.columnwise);
+  }
+
+  /// None, or a function that reduces the words of the workspace from one index to another.
+  void read_reduction(Launch& launch) {
+    const tvm::ffi::AnyView argument = next();
+    if (argument == nullptr) return;
+    launch.reduce_amax = [&launch, reduce = argument.cast<tvm::ffi::Function>()](std::span<std::int32_t> words) {
+      const std::int64_t first = words.data() - static_cast<std::int32_t*>(launch.workspace.data);
+      reduce(first, first + std::ssize(words));
+    };
   }
 
   /// The outputs that a backward pass reads.

@@ -65,9 +65,9 @@ inline Norm read_norm(const Options& options) {
 
 inline std::optional<Rotation> read_rotation(const Options& options) {
   if (options.count("block") == 0) return {};
-  const auto signs = options.at("signs").cast<ffi::Array<int>>();
+  const auto signs = option<ffi::Array<int>>(options, "signs").value_or(ffi::Array<int>());
   return Rotation{option<std::int64_t>(options, "block"),  std::vector<int>(signs.begin(), signs.end()),
-                  option<double>(options, "gain"),         options.at("inverse").cast<bool>(),
+                  option<double>(options, "gain"),         option<bool>(options, "inverse").value_or(false),
                   named_option<Family>(options, "family"), option<std::int64_t>(options, "factor")};
 }
 
@@ -99,7 +99,7 @@ inline ffi::Any describe(const OutputSpecs& specs) {
 }
 
 inline void* stream_of(Device device) {
-  return device.kind == DeviceKind::cuda ? TVMFFIEnvGetStream(kDLCUDA, device.index) : nullptr;
+  return device.kind == DeviceKind::cuda && device.index >= 0 ? TVMFFIEnvGetStream(kDLCUDA, device.index) : nullptr;
 }
 
 template <class Body>

@@ -7,16 +7,7 @@ namespace preamp::bindings {
 namespace {
 
 ffi::Any describe_quantized(const Options& options, const ffi::Array<std::int64_t>& shape, int groups) {
-  return translating_errors([&] { return describe(quantized_specs(read_format(options), dims_of(shape), groups)); });
-}
-
-ffi::Array<std::int64_t> describe_columnwise(const Options& options, const ffi::Array<std::int64_t>& shape) {
-  const Dims copy = translating_errors([&] { return columnwise_shape(read_recipe(options), dims_of(shape)); });
-  return {copy.begin(), copy.end()};
-}
-
-std::int64_t describe_swizzled(const ffi::Array<std::int64_t>& shape) {
-  return translating_errors([&] { return swizzled_bytes(dims_of(shape)); });
+  return translating_errors([&] { return describe(recipe_specs(read_recipe(options), dims_of(shape), groups)); });
 }
 
 QuantizedView read_stored(Arguments& arguments) {
@@ -36,7 +27,8 @@ ffi::Function make_dequantizer(const Options& options) {
   });
 }
 
-ffi::Function make_converter(const Options& from, const Options& to) {
+ffi::Function make_converter(const Options& from) {
+  const auto to = from.at("target").cast<Options>();
   return packed([formats = translating_errors([&] { return std::pair(read_format(from), read_format(to)); })](
                     Arguments arguments) {
     const QuantizedView quantized = read_stored(arguments);
@@ -71,39 +63,38 @@ std::vector<TensorView> read_list(Arguments& arguments, int count, bool transpos
   return views;
 }
 
-ffi::Any check(Arguments arguments) {
-  const Format format = read_format(arguments.next().cast<Options>());
-  check_quantized(format, read_stored(arguments));
-  return {};
+ffi::Function make_checker(const Options& options) {
+  return packed([format = translating_errors([&] { return read_format(options); })](Arguments arguments) {
+    check_quantized(format, read_stored(arguments));
+    return ffi::Any();
+  });
 }
 
-ffi::Any swizzle(Arguments arguments) {
-  const bool columnwise = arguments.next().cast<bool>();
-  TensorView buffer;
-  arguments.read(buffer, "out");
-  swizzle_scales(read_list(arguments, arguments.remaining(), columnwise), buffer, {stream_of(buffer.device), {}});
-  return {};
+ffi::Function make_swizzler(const Options& options) {
+  return packed([columnwise = options.at("transposed").cast<bool>()](Arguments arguments) {
+    TensorView buffer;
+    arguments.read(buffer, "out");
+    swizzle_scales(read_list(arguments, arguments.remaining(), columnwise), buffer, {stream_of(buffer.device), {}});
+    return ffi::Any();
+  });
 }
 
-ffi::Any unswizzle(Arguments arguments) {
-  const bool columnwise = arguments.next().cast<bool>();
-  const std::vector swizzled = read_list(arguments, arguments.remaining() / 2, false);
-  unswizzle_scales(swizzled, read_list(arguments, arguments.remaining(), columnwise),
-                   {stream_of(swizzled.at(0).device), {}});
-  return {};
+ffi::Function make_unswizzler(const Options& options) {
+  return packed([columnwise = options.at("transposed").cast<bool>()](Arguments arguments) {
+    const std::vector swizzled = read_list(arguments, arguments.remaining() / 2, false);
+    unswizzle_scales(swizzled, read_list(arguments, arguments.remaining(), columnwise),
+                     {stream_of(swizzled.at(0).device), {}});
+    return ffi::Any();
+  });
 }
-
-ffi::Array<ffi::Function> list_functions() {
-  return {packed(check), packed(swizzle), packed(unswizzle)};
-}  // NOLINT(clang-analyzer-unix.Malloc): it cannot follow reference counts
 
 }  // namespace
 }  // namespace preamp::bindings
 
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(describe_quantized, preamp::bindings::describe_quantized)
-TVM_FFI_DLL_EXPORT_TYPED_FUNC(columnwise_shape, preamp::bindings::describe_columnwise)
-TVM_FFI_DLL_EXPORT_TYPED_FUNC(swizzled_bytes, preamp::bindings::describe_swizzled)
-TVM_FFI_DLL_EXPORT_TYPED_FUNC(make_dequantizer, preamp::bindings::make_dequantizer)
-TVM_FFI_DLL_EXPORT_TYPED_FUNC(make_converter, preamp::bindings::make_converter)
-TVM_FFI_DLL_EXPORT_TYPED_FUNC(make_updater, preamp::bindings::make_updater)
-TVM_FFI_DLL_EXPORT_TYPED_FUNC(list_functions, preamp::bindings::list_functions)
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(make_dequantize, preamp::bindings::make_dequantizer)
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(make_convert, preamp::bindings::make_converter)
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(make_update, preamp::bindings::make_updater)
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(make_check, preamp::bindings::make_checker)
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(make_swizzle, preamp::bindings::make_swizzler)
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(make_unswizzle, preamp::bindings::make_unswizzler)

@@ -3,6 +3,7 @@
 
 #include <dlpack/dlpack.h>
 #include <tvm/ffi/any.h>
+#include <tvm/ffi/container/array.h>
 #include <tvm/ffi/container/tensor.h>
 #include <tvm/ffi/dtype.h>
 
@@ -11,6 +12,11 @@
 #include "preamp/preamp.h"
 
 namespace preamp::bindings {
+
+[[noreturn]] inline void refuse_dtype(const char* name, const std::string& given) {
+  throw TypeError(std::string(name) + " must be float32, float16, bfloat16, float64 or the dtype of its format, got " +
+                  given);
+}
 
 inline DType dtype_of(DLDataType type, const char* name) {
   struct Known {
@@ -34,8 +40,13 @@ inline DType dtype_of(DLDataType type, const char* name) {
   for (const Known& known : kKnown) {
     if (known.type == type) return known.dtype;
   }
-  throw TypeError(std::string(name) + " must be float32, float16, bfloat16, float64 or the dtype of its format, got " +
-                  std::string(tvm::ffi::DLDataTypeToString(type)));
+  refuse_dtype(name, tvm::ffi::DLDataTypeToString(type));
+}
+
+inline void check_rank(int rank, const char* name) {
+  if (rank <= kMaxRank) return;
+  throw ValueError(std::string(name) + " must have at most " + std::to_string(kMaxRank) + " axes, got " +
+                   std::to_string(rank));
 }
 
 inline void read_tensor(TensorView& view, const DLTensor& tensor, const char* name) {
@@ -43,10 +54,7 @@ inline void read_tensor(TensorView& view, const DLTensor& tensor, const char* na
     throw ValueError(std::string(name) + " must be on the CPU or a CUDA device, got DLPack device type " +
                      std::to_string(tensor.device.device_type));
   }
-  if (tensor.ndim > kMaxRank) {
-    throw ValueError(std::string(name) + " must have at most " + std::to_string(kMaxRank) + " axes, got " +
-                     std::to_string(tensor.ndim));
-  }
+  check_rank(tensor.ndim, name);
   const auto rank = static_cast<std::size_t>(tensor.ndim);
   view.dtype = dtype_of(tensor.dtype, name);
   view.shape = Dims(std::span(tensor.shape, rank));
@@ -55,9 +63,30 @@ inline void read_tensor(TensorView& view, const DLTensor& tensor, const char* na
   if (tensor.device.device_type == kDLCUDA) view.device = {DeviceKind::cuda, tensor.device.device_id};
 }
 
+/// For an array that DLPack cannot carry, or that has no memory: its address, the name of its dtype, the index of its
+/// GPU or None, its shape and its strides, all in one list.
+inline void read_description(TensorView& view, const tvm::ffi::Array<tvm::ffi::Any>& fields, const char* name) {
+  const auto rank = static_cast<int>(fields.size() - 3) / 2;
+  check_rank(rank, name);
+  std::array<std::int64_t, std::size_t{2} * kMaxRank> numbers{};
+  for (int i = 0; i < 2 * rank; ++i) numbers[i] = fields[3 + i].cast<std::int64_t>();
+  view.data = reinterpret_cast<void*>(fields[0].cast<std::int64_t>());  // NOLINT(performance-no-int-to-ptr)
+  const auto dtype = fields[1].cast<std::string>();
+  try {
+    view.dtype = from_name<DType>(dtype, name);
+  } catch (const ValueError&) {
+    refuse_dtype(name, dtype);
+  }
+  if (fields[2] != nullptr) view.device = {DeviceKind::cuda, fields[2].cast<int>()};
+  view.shape = Dims(std::span(numbers).first(rank));
+  view.strides = Dims(std::span(numbers).subspan(rank, rank));
+}
+
 /// Leaves `view` absent for None.
 inline void read_view(TensorView& view, tvm::ffi::AnyView argument, const char* name) {
-  if (argument != nullptr) read_tensor(view, *argument.cast<DLTensor*>(), name);
+  if (argument == nullptr) return;
+  if (const std::optional tensor = argument.try_cast<DLTensor*>()) return read_tensor(view, **tensor, name);
+  read_description(view, argument.cast<tvm::ffi::Array<tvm::ffi::Any>>(), name);
 }
 
 }  // namespace preamp::bindings

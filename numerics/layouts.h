@@ -43,6 +43,18 @@ PREAMP_INLINE constexpr bool is_mx(FormatKind format) {
   return format == FormatKind::mxfp8 || format == FormatKind::mxfp4;
 }
 
+PREAMP_INLINE constexpr DType own_element(FormatKind format) {
+  if (format == FormatKind::mxfp4 || format == FormatKind::nvfp4) return DType::float4_e2m1x2;
+  return format == FormatKind::int8_row ? DType::int8 : DType::float8_e4m3;
+}
+
+/// The one that cuBLAS takes.
+PREAMP_INLINE constexpr ScaleLayout gemm_layout(FormatKind format) {
+  if (format == FormatKind::fp8_1x128) return ScaleLayout::column_major;
+  if (format == FormatKind::fp8_128x128) return ScaleLayout::row_padded;
+  return block_length(format) == 0 ? ScaleLayout::linear : ScaleLayout::swizzled_128x4;
+}
+
 /// Of a scale as it is stored.
 PREAMP_INLINE constexpr DType scale_type(Quantizer quantizer) {
   if (is_mx(quantizer.format) || quantizer.layout == ScaleLayout::packed_ue8m0) return DType::float8_e8m0;

@@ -3,6 +3,8 @@
 
 #include "src/cpu/backend.h"
 #include "src/cuda/backend.h"
+#include "src/cudnn/backend.h"
+#include "src/plan/measuring.h"
 #include "src/plan/recipe.h"
 #include "src/plan/schedule.h"
 
@@ -19,11 +21,15 @@ plan::Call& fitted(plan::Call& call) {
   return call;
 }
 
+TensorSpec workspace_of(const Recipe& recipe, plan::Call& call) {
+  return cudnn::takes(recipe, call) ? cudnn::workspace_of(call) : plan::workspace_of(fitted(call));
+}
+
 std::shared_ptr<const rotation::Table> signs_of(const std::optional<Rotation>& rotation) {
   return rotation && !rotation->signs.empty() ? rotation::make_signs(rotation->signs) : nullptr;
 }
 
-void execute(plan::Call&& call, const Launch& launch, const rotation::Table* signs = nullptr,
+void execute(plan::Call& call, const Launch& launch, const rotation::Table* signs = nullptr,
              const rotation::Table* column_signs = nullptr) {
   const Device device = call.input->device;
   // The column-wise copy takes the next offset.
@@ -36,6 +42,8 @@ void execute(plan::Call&& call, const Launch& launch, const rotation::Table* sig
     } else {
       cuda::run(pass, device.index, launch);
     }
+    if (const std::span measured = plan::measured_by(pass); launch.reduce_amax && !measured.empty())
+      launch.reduce_amax(measured);
   });
   if (advance.state == nullptr) return;
   if (device.kind == DeviceKind::cpu) {
@@ -55,25 +63,30 @@ Plan::Plan(Recipe recipe)
 OutputSpecs Plan::outputs(const Operands& operands) const {
   plan::Call call = plan::check_inputs(recipe_, operands);
   OutputSpecs specs = plan::outputs_of(recipe_, call);
-  specs.workspace = plan::workspace_of(fitted(call));
+  specs.workspace = workspace_of(recipe_, call);
   return specs;
 }
 
 void Plan::run(const Operands& operands, const Launch& launch) const {
-  execute(plan::check_forward(recipe_, operands, launch), launch, signs_.get(), column_signs_.get());
+  plan::Call call = plan::check_forward(recipe_, operands, launch);
+  if (cudnn::takes(recipe_, call)) return cudnn::run(call, launch);
+  execute(call, launch, signs_.get(), column_signs_.get());
 }
 
 TensorSpec Plan::backward_workspace(const Operands& operands, const Gradients& gradients) const {
   plan::Call call = plan::check_inputs(recipe_, operands, gradients);
-  return plan::workspace_of(fitted(call));
+  return workspace_of(recipe_, call);
 }
 
 void Plan::backward(const Operands& operands, const Gradients& gradients, const Launch& launch) const {
-  execute(plan::check_backward(recipe_, operands, gradients, launch), launch, signs_.get(), column_signs_.get());
+  plan::Call call = plan::check_backward(recipe_, operands, gradients, launch);
+  if (cudnn::takes(recipe_, call)) return cudnn::run(call, launch);
+  execute(call, launch, signs_.get(), column_signs_.get());
 }
 
 void dequantize(const Format& format, const QuantizedView& quantized, const TensorView& out, const Launch& launch) {
-  execute(plan::check_dequantize(format, quantized, out), launch);
+  plan::Call call = plan::check_dequantize(format, quantized, out);
+  execute(call, launch);
 }
 
 }  // namespace preamp

@@ -34,6 +34,7 @@ enum class Family : int {
 enum class Backend : int {
   fast,
   reference,  // the plainest float64 evaluation, to check results against
+  cudnn,      // for plain norms on a GPU
 };
 
 enum class FormatKind : int { none, fp8_tensor, fp8_row, fp8_1x128, int8_row, mxfp8, mxfp4, nvfp4, fp8_128x128 };

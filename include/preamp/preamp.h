@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 
@@ -98,6 +99,9 @@ struct Launch {
   TensorView workspace;
   DependentLaunch dependent_launch = DependentLaunch::wait;
   int sm_margin = 0;  // multiprocessors to leave free
+  /// For a tensor that several devices share. Called between measuring largest magnitudes and using them, it replaces
+  /// these words of the workspace, in stream order, by their maxima over the devices. As integers they keep a NaN.
+  std::function<void(std::span<std::int32_t>)> reduce_amax;
 };
 
 /// A checked recipe. It is immutable, so threads may share it.
@@ -125,6 +129,9 @@ class Plan {
 
 /// The `data`, `scales` and `global_scale` that hold a tensor of this shape.
 OutputSpecs quantized_specs(const Format& format, const Dims& shape, int groups = 0);
+
+/// Those of a recipe's format, and of any column-wise copy.
+OutputSpecs recipe_specs(const Recipe& recipe, const Dims& shape, int groups = 0);
 
 /// That of a recipe's column-wise copy: [width, rows], with as many more rows of zeros as fill a byte or a rotation.
 Dims columnwise_shape(const Recipe& recipe, const Dims& shape);

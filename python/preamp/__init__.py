@@ -1,12 +1,13 @@
 """Residual add, norm, Hadamard rotation and quantization in one pass over memory."""
 
-from preamp import nn
 from preamp._backward import layer_norm_backward, rms_norm_backward
 from preamp._calls import glu, hadamard, layer_norm, quantize, rms_norm
+from preamp._matmul import matmul
 from preamp._options import Format, Hadamard
 from preamp._quantized import Quantized, to_mxfp8
 from preamp._scales import swizzle_scales, unswizzle_scales, update_scales
 from preamp._storage import load, save
+from preamp._tracing import HAS_TORCH as _HAS_TORCH
 
 __all__ = [
     "Format",
@@ -17,7 +18,7 @@ __all__ = [
     "layer_norm",
     "layer_norm_backward",
     "load",
-    "nn",
+    "matmul",
     "quantize",
     "rms_norm",
     "rms_norm_backward",
@@ -27,3 +28,9 @@ __all__ = [
     "unswizzle_scales",
     "update_scales",
 ]
+
+if _HAS_TORCH:
+    from preamp import nn
+    from preamp._torch import registrations as _registrations  # noqa: F401
+
+    __all__ += ["nn"]

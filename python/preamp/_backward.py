@@ -4,36 +4,38 @@ from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
-import torch
-from torch import Tensor
-
 from preamp import _native
-from preamp._checks import check_tensor, claim, require_type
-from preamp._options import Columnwise, Extended, Format
-from preamp._plan import NO_QUANTIZED, recipe_of
-from preamp._quantized import Quantized
-from preamp._run import read_scale
+from preamp._arrays import Arguments, Array
+from preamp._checks import require_type
+from preamp._forward import read_extras
+from preamp._frameworks import framework_of
+from preamp._gradients import like
+from preamp._options import Columnwise, Format
+from preamp._quantized import assembled
+from preamp._recipe import recipe_of
+from preamp._shapes import quantized_results
 
 
 def rms_norm_backward(
-    grad: Tensor,
-    x: Tensor,
-    inverse_rms: Tensor,
-    weight: Tensor | None = None,
+    grad: Array,
+    x: Array,
+    inverse_rms: Array,
+    weight: Array | None = None,
     *,
-    residual_grad: Tensor | None = None,
+    residual_grad: Array | None = None,
     zero_centered: bool = False,
     dims: int | Sequence[int] = -1,
-    out: Tensor | None = None,
-    weight_grad: Tensor | None = None,
-    bias_grad: Tensor | None = None,
+    out: Array | None = None,
+    weight_grad: Array | None = None,
+    bias_grad: Array | None = None,
     alpha: float = 1.0,
     beta: float = 0.0,
     quantize: Format | str | None = None,
-    scale: Tensor | float | None = None,
+    scale: Array | float | None = None,
     columnwise: Columnwise = False,
-    amax: Tensor | None = None,
-    random_state: Tensor | None = None,
+    amax: Array | None = None,
+    random_state: Array | None = None,
+    amax_group: Any = None,
     dependent_launch: str = "wait",
     sm_margin: int = 0,
     backend: str = "fast",
@@ -45,103 +47,82 @@ def rms_norm_backward(
     as in a forward call.
     """
     options = ("rms_norm", None, quantize, dependent_launch, sm_margin, backend, dims, zero_centered)
-    return _run(
-        options,
-        (grad, x, None, inverse_rms, weight, residual_grad),
-        out,
-        weight_grad,
-        bias_grad,
-        alpha,
-        beta,
-        (scale, columnwise, amax, random_state),
-    )
+    inputs = {"grad": grad, "x": x, "inverse_rms": inverse_rms, "weight": weight, "residual_grad": residual_grad}
+    outputs = {"out": out, "weight_grad": weight_grad, "bias_grad": bias_grad}
+    extras = (scale, columnwise, amax, random_state, amax_group)
+    return _run(options, inputs, outputs, {"alpha": alpha, "beta": beta}, extras)
 
 
 def layer_norm_backward(
-    grad: Tensor,
-    x: Tensor,
-    mean: Tensor,
-    inverse_rms: Tensor,
-    weight: Tensor | None = None,
+    grad: Array,
+    x: Array,
+    mean: Array,
+    inverse_rms: Array,
+    weight: Array | None = None,
     *,
-    residual_grad: Tensor | None = None,
+    residual_grad: Array | None = None,
     zero_centered: bool = False,
     dims: int | Sequence[int] = -1,
-    out: Tensor | None = None,
-    weight_grad: Tensor | None = None,
-    bias_grad: Tensor | None = None,
+    out: Array | None = None,
+    weight_grad: Array | None = None,
+    bias_grad: Array | None = None,
     alpha: float = 1.0,
     beta: float = 0.0,
     quantize: Format | str | None = None,
-    scale: Tensor | float | None = None,
+    scale: Array | float | None = None,
     columnwise: Columnwise = False,
-    amax: Tensor | None = None,
-    random_state: Tensor | None = None,
+    amax: Array | None = None,
+    random_state: Array | None = None,
+    amax_group: Any = None,
     dependent_launch: str = "wait",
     sm_margin: int = 0,
     backend: str = "fast",
 ) -> Any:
     """`rms_norm_backward` for `layer_norm`."""
     options = ("layer_norm", None, quantize, dependent_launch, sm_margin, backend, dims, zero_centered)
-    return _run(
-        options,
-        (grad, x, mean, inverse_rms, weight, residual_grad),
-        out,
-        weight_grad,
-        bias_grad,
-        alpha,
-        beta,
-        (scale, columnwise, amax, random_state),
-    )
+    inputs = {
+        "grad": grad,
+        "x": x,
+        "mean": mean,
+        "inverse_rms": inverse_rms,
+        "weight": weight,
+        "residual_grad": residual_grad,
+    }
+    outputs = {"out": out, "weight_grad": weight_grad, "bias_grad": bias_grad}
+    extras = (scale, columnwise, amax, random_state, amax_group)
+    return _run(options, inputs, outputs, {"alpha": alpha, "beta": beta}, extras)
 
 
 def _run(
-    options: tuple[Any, ...],
-    inputs: tuple[Any, ...],
-    out: Tensor | None,
-    weight_grad: Tensor | None,
-    bias_grad: Tensor | None,
-    alpha: float,
-    beta: float,
-    extras: tuple[Any, ...],
+    options: tuple[Any, ...], inputs: Arguments, outputs: Arguments, blend: Arguments, extras: tuple[Any, ...]
 ) -> Any:
-    grad, x, mean, inverse_rms, weight, residual_grad = inputs
-    scale, columnwise, amax, random_state = extras
-    for name, tensor in zip(("grad", "x", "mean", "inverse_rms", "weight", "residual_grad"), inputs, strict=True):
-        if tensor is not None or name in ("grad", "x"):
-            check_tensor(name, tensor)
-    for name, output in (
-        ("out", out),
-        ("weight_grad", weight_grad),
-        ("bias_grad", bias_grad),
-        ("amax", amax),
-        ("random_state", random_state),
-    ):
-        if output is not None:
-            claim(name, output)
-    for name, factor in (("alpha", alpha), ("beta", beta)):
+    scale, columnwise, amax, random_state, amax_group = extras
+    x = inputs["x"]
+    arrays = framework_of("x", x)
+    for name, array in inputs.items():
+        if array is not None or name == "grad":
+            arrays.check(name, array)
+    written = {name: arrays.claim(name, array) for name, array in outputs.items() if array is not None}
+    for name, factor in blend.items():
         require_type(name, factor, (float, Real), "a number")
-    plain = options[2] is None and scale is None and columnwise is False and amax is None and random_state is None
-    recipe = recipe_of(options if plain else (options[0], Extended(None, False, columnwise), *options[2:]))
-    quantized = None
+    recipe = recipe_of(options, columnwise)
+    given, updated = read_extras(
+        arrays, x, scale, {"amax": amax, "random_state": random_state, "amax_group": amax_group}
+    )
+    given.update({name: float(factor) for name, factor in blend.items()})
+    given.update({name: inputs.get(name) for name in ("x", "mean", "inverse_rms", "weight")})
+    given.update(out_grad=inputs["grad"], residual_out_grad=inputs["residual_grad"])
+    if inputs["residual_grad"] is not None:
+        given["residual_out"] = x
     if recipe.format is not None:
-        quantized = Quantized.empty(x.shape, recipe.format, device=x.device, columnwise=columnwise)
-    first: list[Any] = []
-    if not plain:
-        first += (None if scale is None else read_scale(scale, x), amax, random_state)
-        for part in (quantized, quantized and quantized.columnwise):
-            first += part._tensors()[:3] if part else NO_QUANTIZED
-    if x.is_cuda:
-        _native.load_compiler()
-    out = torch.empty_like(x) if out is None else out
-    saved = (None if residual_grad is None else x, mean, inverse_rms)
-    tensors = (grad, residual_grad, *saved, x, None, weight, None, out, None, weight_grad, bias_grad)
-    spec = _native.read_spec(recipe.describe_backward(*first, *tensors))
-    workspace = None if spec is None else x.new_empty(spec[0], dtype=spec[1])
-    recipe.launch_backward(*first, workspace, float(alpha), float(beta), *tensors)
-    if quantized is None:
-        return out
-    quantized.unquantized = out
+        given.update(quantized_results(recipe.quantizer, x.shape, 0))
+    written = {"x_grad" if name == "out" else name: array for name, array in written.items()}
+    arguments = _native.in_order("backward", {"x_grad": like(x)._replace(layout="x"), **given, **written})
+    filled = arrays.launch(recipe.backward, arguments, (*written, *updated))
+    if recipe.format is None:
+        return filled["x_grad"]
+    quantized = assembled(recipe.format, filled)
+    quantized.unquantized = filled["x_grad"]
     if quantized.columnwise is not None:
         quantized.columnwise.rotation = recipe.column_rotation
     return quantized

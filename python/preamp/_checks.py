@@ -1,8 +1,8 @@
-"""Checks of what only Python can see: the types of objects, and autograd."""
+"""Checks of what only Python can see: the types of objects."""
 
-import torch
-from torch import Tensor
-from torch.autograd.graph import increment_version
+from typing import Any
+
+_FLOATING = ("float32", "float16", "bfloat16", "float64")
 
 
 def require_type(name: str, value: object, kind: type | tuple[type, ...], expected: str) -> None:
@@ -10,27 +10,13 @@ def require_type(name: str, value: object, kind: type | tuple[type, ...], expect
         raise TypeError(f"{name} must be {expected}, got {type(value).__name__}")
 
 
-def require_floating(dtype: torch.dtype) -> torch.dtype:
-    if dtype not in (torch.float32, torch.float16, torch.bfloat16, torch.float64):
+def dtype_name(dtype: Any) -> str:
+    """Of a dtype of any framework, or of a scalar type such as `numpy.float16`."""
+    return dtype.__name__ if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
+
+
+def floating_name(dtype: Any) -> str:
+    name = dtype_name(dtype).lower()
+    if name not in _FLOATING:
         raise TypeError(f"dtype must be float32, float16, bfloat16 or float64, got {dtype!r}")
-    return dtype
-
-
-def check_tensor(name: str, tensor: object, differentiable: bool = False) -> None:
-    if not isinstance(tensor, Tensor):
-        raise TypeError(f"{name} must be a torch.Tensor, got {type(tensor).__name__}")
-    if not differentiable and tensor.requires_grad and torch.is_grad_enabled():
-        raise RuntimeError(f"{name} requires a gradient, which this call cannot give it; use torch.no_grad()")
-    if tensor.layout is not torch.strided:
-        raise TypeError(f"{name} must be a strided tensor, got {tensor.layout}")
-    if tensor.is_neg():
-        raise TypeError(f"{name} must not be a lazily negated view; call resolve_neg() on it")
-    if not (tensor.is_cuda or tensor.is_cpu):
-        raise ValueError(f"{name} must be on the CPU or a CUDA device, got {tensor.device}")
-
-
-def claim(name: str, tensor: Tensor) -> Tensor:
-    """Tells autograd that the caller's tensor changes, in case a backward pass has saved it."""
-    check_tensor(name, tensor)
-    increment_version(tensor)
-    return tensor
+    return name

@@ -1,13 +1,15 @@
 """The C++ library, which checks and computes everything."""
 
 import functools
+import json
 import os
 from collections.abc import Callable, Mapping, Sequence
 from importlib.resources import files
 from typing import Any, NamedTuple
 
-import torch
-from cuda.pathfinder import load_nvidia_dynamic_lib
+from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
+
+from preamp._tracing import constant
 
 
 def _load_library() -> Any:
@@ -23,18 +25,48 @@ def _load_library() -> Any:
     return tvm_ffi.load_module(str(files("preamp") / "libpreamp_bindings.so"))
 
 
-_library = _load_library()
+library = _load_library()
 
-Options = Mapping[str, object]
-Spec = tuple[tuple[int, ...], torch.dtype]
+Options = Mapping[str, Any]
+Spec = tuple[tuple[int, ...], str]  # a shape, and the name of a dtype
+
+INPUT_NAMES = ("x", "residual", "weight", "bias", "gate", "residual_gate", "ada_scale", "ada_shift")
+GLU_INPUT_NAMES = ("gate", "up")  # in the places of the first two
+QUANTIZED = ("data", "scales", "global_scale")
+COLUMNWISE = ("columnwise_data", "columnwise_scales", "columnwise_global_scale")
+SAVED = ("residual_out", "mean", "inverse_rms")
+GRADIENTS = tuple(f"{name}_grad" for name in INPUT_NAMES)
+
+# The arguments of each function, in order. An array is a tensor that DLPack can carry, or a `description`.
+# Without the option "extended", those up to amax_group are left out; without a format, a forward call's QUANTIZED.
+# Inputs at the end may be left out, each with its gradient.
+FORWARD = (
+    "rotation", "valid_rows", "group_offsets", "amax", "random_state", *COLUMNWISE, "amax_group",
+    "scale", "out", *SAVED, "workspace", *QUANTIZED, *INPUT_NAMES,
+)  # fmt: skip
+BACKWARD = (
+    "scale", "amax", "random_state", *QUANTIZED, *COLUMNWISE, "amax_group",
+    "workspace", "alpha", "beta", "out_grad", "residual_out_grad", *SAVED, *INPUT_NAMES, *GRADIENTS,
+)  # fmt: skip
+_STORED = (*QUANTIZED, "group_offsets", "out")
+_SIGNATURES = {"forward": FORWARD, "backward": BACKWARD, "dequantize": _STORED, "convert": _STORED}
+# check: those of dequantize but out; swizzle: out, *matrices; unswizzle: *swizzled, *matrices; update: history, scale
 
 
-def read_spec(described: Sequence[Any] | None) -> Spec | None:
-    return None if described is None else (tuple(described[0]), getattr(torch, described[1]))
+def in_order(function: str, given: dict[str, Any]) -> dict[str, Any]:
+    """Every argument of a function, extended if it can be, with None for those that are not given."""
+    if function not in _SIGNATURES:
+        return given
+    skips = function == "forward" and "data" not in given
+    return {name: given.get(name) for name in _SIGNATURES[function] if not (skips and name in QUANTIZED)}
+
+
+def description(address: int, dtype: str, gpu: int | None, shape: Sequence[int], strides: Sequence[int]) -> Any:
+    return (address, dtype, gpu, *shape, *strides)
 
 
 class Outputs(NamedTuple):
-    """The shape and dtype of each tensor that a call writes."""
+    """What a call writes."""
 
     out: Spec | None
     residual_out: Spec | None
@@ -48,39 +80,62 @@ class Outputs(NamedTuple):
 
     @classmethod
     def read(cls, described: Sequence[Any]) -> "Outputs":
-        return cls(*map(read_spec, described))
+        return cls(*(None if spec is None else (tuple(spec[0]), str(spec[1])) for spec in described))
 
 
-INPUT_NAMES = ("x", "residual", "weight", "bias", "gate", "residual_gate", "ada_scale", "ada_shift")
-GLU_INPUT_NAMES = ("gate", "up")
+class Function:
+    """One of the library's, with its options. `text` is what `function_text` gave."""
 
-# Returns four functions. `inputs` are the first few of those names, and `saved` is (residual_out, mean, inverse_rms).
-#   describe(scale, *inputs) gives the Outputs
-#   run(scale, out, *saved, workspace, *inputs), with data, scales and global_scale before the inputs if it quantizes
-#   describe_backward(out_grad, residual_out_grad, *saved, *inputs, *input_grads) gives the workspace
-#   run_backward(workspace, alpha, beta, and the same)
-# With the option "extended", more comes first. A quantized tensor is its data, scales and global_scale.
-#   forward: rotation, valid_rows, group_offsets, amax, random_state, the column-wise copy
-#   backward: scale, amax, random_state, the quantized gradient, its column-wise copy
-make_plan: Callable[[Options], Sequence[Callable[..., Any]]] = _library.make_plan
-# Returns the names of the format, its element, its layout and its scale rounding, and whether its blocks are square.
-resolve_format: Callable[[Options], Sequence[Any]] = _library.resolve_format
-# These take a shape, and the first a count of groups.
-describe_quantized: Callable[[Options, Sequence[int], int], Sequence[Any]] = _library.describe_quantized
-columnwise_shape: Callable[[Options, Sequence[int]], Sequence[int]] = _library.columnwise_shape
-swizzled_bytes: Callable[[Sequence[int]], int] = _library.swizzled_bytes
-# These two return a function of (data, scales, global_scale, group_offsets, out).
-make_dequantizer: Callable[[Options], Callable[..., None]] = _library.make_dequantizer
-make_converter: Callable[[Options, Options], Callable[..., None]] = _library.make_converter
-# Returns a function of (history, scales).
-make_updater: Callable[[Options], Callable[..., None]] = _library.make_updater
-# check_quantized(options, data, scales, global_scale, group_offsets)
-# swizzle(columnwise, buffer, *matrices)
-# unswizzle(columnwise, *swizzled, *matrices)
-check_quantized, swizzle, unswizzle = _library.list_functions()
+    def __init__(self, text: str) -> None:
+        self.options: Options = json.loads(text)
+        self.name: str = self.options["function"]
+        self.launch: Callable[..., None]
+        self._describe: Callable[..., Any] | None = None
+        if self.name in ("forward", "backward"):
+            both = tuple(library.make_plan(self.options))
+            self._describe, self.launch = both[:2] if self.name == "forward" else both[2:]
+        elif self.name in ("check", "dequantize", "convert", "swizzle", "unswizzle", "update"):
+            self.launch = getattr(library, f"make_{self.name}")(self.options)
+        else:
+            raise ValueError(f"function must be one of preamp's, got {self.name!r}")
+
+    def outputs(self, *arguments: Any) -> Outputs:
+        """Checks the inputs among the arguments of a forward or backward launch. The latter has only a workspace."""
+        assert self._describe is not None
+        return Outputs.read(self._describe(*arguments))
+
+    def workspace(self, *arguments: Any) -> tuple[int, ...] | None:
+        """The shape of its floats."""
+        spec = self._describe and self._describe(*arguments)[5]
+        return None if spec is None else tuple(spec[0])
+
+    def load_gpu_libraries(self) -> None:
+        if self.name != "check":
+            load_library("nvrtc")
+        if self.options.get("backend") == "cudnn":
+            load_library("cudnn")
+
+
+function = functools.lru_cache(maxsize=2048)(Function)
+
+
+@constant
+def function_text(name: str, *options: str) -> str:
+    """Names a Function, in a form that traces and exported programs can hold. Each of `options` is a JSON object."""
+    merged = {key: value for text in options for key, value in json.loads(text).items()}
+    return json.dumps(merged | {"function": name})
+
+
+@constant
+def option(name: str, value: bool | int) -> str:
+    return json.dumps({name: value})
 
 
 @functools.cache
-def load_compiler() -> None:
-    """Loads NVRTC from wherever pip or the toolkit put it, so that the library finds it by name."""
-    load_nvidia_dynamic_lib("nvrtc")
+def load_library(name: str) -> None:
+    """Loads NVRTC or cuDNN from wherever pip or the toolkit put it, so that the C++ library finds it by name."""
+    try:
+        load_nvidia_dynamic_lib(name)
+    except DynamicLibNotFoundError as error:
+        package = "nvidia-cuda-nvrtc" if name == "nvrtc" else "nvidia-cudnn-cu13"
+        raise RuntimeError(f"{name} could not be found; install {package} or the CUDA toolkit") from error

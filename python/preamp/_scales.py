@@ -1,58 +1,61 @@
 """Calls on scales alone: the 128x4 layout, and delayed scaling's history."""
 
-import functools
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
-from torch import Tensor
-
 from preamp import _native
-from preamp._checks import check_tensor, claim, require_type
-from preamp._options import Format, as_format, format_options
+from preamp._arrays import Array, Framework, New
+from preamp._checks import dtype_name, require_type
+from preamp._frameworks import framework_of
+from preamp._options import Format, as_format
+from preamp._tracing import constant, is_concrete
+
+_MOST_SWIZZLED_BYTES = 2**40
 
 
-def swizzle_scales(scales: Tensor | Sequence[Tensor], *, columnwise: bool = False) -> Any:
+def swizzle_scales(scales: Array | Sequence[Array], *, columnwise: bool = False) -> Any:
     """One-byte scales of shape [rows, blocks], or [blocks, rows] if `columnwise`, in the flat 128x4 layout.
 
     A list gives a list, from one launch. Its tensors are parts of one buffer.
     """
-    parts = _as_list(scales)
+    parts = scales if isinstance(scales, (list, tuple)) else [scales]
     if not parts:
         return []
-    try:
-        sizes = [_swizzled_bytes(part.shape, columnwise) for part in parts]
-        buffer = parts[0].new_empty(sum(sizes))
-        _native.swizzle(bool(columnwise), buffer, *parts)
-    except (AttributeError, RuntimeError, BufferError):
-        # Checking each beforehand would double the time of a long list.
-        for part in parts:
-            check_tensor("scales", part)
-        raise
-    return buffer if isinstance(scales, Tensor) else list(buffer.unsafe_split_with_sizes(sizes))
+    arrays = framework_of("scales", parts[0])
+    # Checking each one would double the time of a long list. The C++ library checks what is in them.
+    for part in {type(part): part for part in parts}.values():
+        arrays.check("scales", part)
+    sizes = [_swizzled_bytes(part.shape, columnwise) for part in parts]
+    if is_concrete(total := sum(sizes)) and total > _MOST_SWIZZLED_BYTES:
+        raise ValueError(f"scales must have at most 2^40 elements with their padding, got {total}")
+    arguments = {"out": New((total,), dtype_name(parts[0].dtype)), **_numbered("scales", parts)}
+    buffer = arrays.launch(_function("swizzle", columnwise), arguments)["out"]
+    return arrays.split(buffer, sizes) if parts is scales else buffer
 
 
 def unswizzle_scales(
-    scales: Tensor | Sequence[Tensor], rows: int | Sequence[int], cols: int | Sequence[int], *, columnwise: bool = False
+    scales: Array | Sequence[Array], rows: int | Sequence[int], cols: int | Sequence[int], *, columnwise: bool = False
 ) -> Any:
     """The matrices of shape [rows, cols] that `swizzle_scales` took. For a list, each size is one for all or a list."""
-    parts = _as_list(scales)
+    parts = scales if isinstance(scales, (list, tuple)) else [scales]
     shapes = list(zip(_sizes("rows", rows, len(parts)), _sizes("cols", cols, len(parts)), strict=True))
     if not parts:
         return []
+    arrays = framework_of("scales", parts[0])
     for part, shape in zip(parts, shapes, strict=True):
-        check_tensor("scales", part)
-        if shape[0] * shape[1] > part.numel():
-            raise ValueError(f"scales must have room for shape {list(shape)}, got {part.numel()} elements")
-    padded = [height * width + -(height * width) % 16 for height, width in shapes]
-    pieces = parts[0].new_empty(sum(padded)).unsafe_split_with_sizes(padded)
-    plain = [piece.as_strided(shape, (shape[1], 1)) for piece, shape in zip(pieces, shapes, strict=True)]
-    _native.unswizzle(bool(columnwise), *parts, *plain)
-    return plain[0] if isinstance(scales, Tensor) else plain
+        arrays.check("scales", part)
+        if is_concrete(*shape, *part.shape) and shape[0] * shape[1] > math.prod(part.shape):
+            raise ValueError(f"scales must have room for shape {list(shape)}, got shape {list(part.shape)}")
+    results = _numbered("out", arrays.matrices_like(parts[0], shapes))
+    filled = arrays.launch(_function("unswizzle", columnwise), {**_numbered("scales", parts), **results})
+    plain = [filled[name] for name in results]
+    return plain if parts is scales else plain[0]
 
 
 def update_scales(
-    history: Tensor, scale: Tensor, format: Format | str = "fp8_tensor", *, margin: int = 0, most_recent: bool = False
+    history: Array, scale: Array, format: Format | str = "fp8_tensor", *, margin: int = 0, most_recent: bool = False
 ) -> None:
     """Delayed scaling's step, in place. `history` is [length] or [length, tensors]; calls take its first row as `amax`.
 
@@ -60,37 +63,41 @@ def update_scales(
     that is positive it stays. Then the oldest entry goes, and the first row is zero.
     """
     require_type("margin", margin, Integral, "an integer")
-    claim("history", history)
-    claim("scale", scale)
-    if history.is_cuda:
-        _native.load_compiler()
-    _updater(as_format(format), max(min(int(margin), 2**30), -(2**30)), bool(most_recent))(history, scale)
+    arrays: Framework = framework_of("history", history)
+    options = (
+        _native.option("margin", max(min(int(margin), 2**30), -(2**30))),
+        _native.option("most_recent", bool(most_recent)),
+    )
+    arguments = {"history": arrays.claim("history", history), "scale": arrays.claim("scale", scale)}
+    arrays.launch(_native.function_text("update", as_format(format)._text, *options), arguments, tuple(arguments))
 
 
-@functools.cache
-def _updater(format: Format, margin: int, most_recent: bool) -> Callable[..., None]:
-    return _native.make_updater({**format_options(format), "margin": margin, "most_recent": most_recent})
+def _function(name: str, columnwise: bool) -> str:
+    return _native.function_text(name, '{"transposed": true}' if columnwise else '{"transposed": false}')
 
 
-@functools.lru_cache(maxsize=4096)
-def _swizzled_bytes(shape: tuple[int, ...], columnwise: bool) -> int:
-    return _native.swizzled_bytes(tuple(shape[::-1] if columnwise else shape))
+def _swizzled_bytes(shape: Sequence[int], columnwise: bool) -> int:
+    """Or 0 for a shape that the C++ library will refuse."""
+    if len(shape) != 2:
+        return 0
+    return (shape[1 if columnwise else 0] + 127) // 128 * ((shape[0 if columnwise else 1] + 3) // 4) * 512
 
 
-def _as_list(scales: Any) -> Sequence[Tensor]:
-    require_type("scales", scales, (Tensor, list, tuple), "a tensor or a list of tensors")
-    parts: Sequence[Tensor] = (scales,) if isinstance(scales, Tensor) else scales
-    if parts:
-        check_tensor("scales", parts[0])
-        if parts[0].is_cuda:
-            _native.load_compiler()
-    return parts
+def _numbered(name: str, values: Sequence[Any]) -> dict[str, Any]:
+    return dict(zip(_names(name, len(values)), values, strict=True))
+
+
+@constant
+def _names(name: str, count: int) -> tuple[str, ...]:
+    return tuple(f"{name}[{index}]" for index in range(count))
 
 
 def _sizes(name: str, sizes: Any, count: int) -> list[int]:
     listed = list(sizes) if isinstance(sizes, Sequence) else [sizes] * count
     if len(listed) != count:
         raise ValueError(f"{name} must have a size for each of the {count} tensors, got {len(listed)}")
+    if not is_concrete(*listed):
+        return listed
     for size in listed:
         require_type(name, size, (int, Integral), "an integer or a list of them")
         if not 0 <= size <= 2**30:

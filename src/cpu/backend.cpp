@@ -8,6 +8,7 @@
 
 #include "kernels/reference/layout.h"
 #include "kernels/reference/values.h"
+#include "preamp/device.h"
 #include "src/cpu/reference.h"
 #include "src/cpu/rows.h"
 #include "src/cpu/threads.h"
@@ -19,8 +20,13 @@ namespace {
 /// More scratch than this is not kept for the next call.
 constexpr i64 kMostKeptBytes = i64{1} << 28;
 
+struct NamedSet {
+  std::string_view name;
+  InstructionSet set;
+};
+
 /// The widest instruction set that the processor has and PREAMP_CPU_ISA allows.
-InstructionSet pick_instruction_set() {
+NamedSet pick_instruction_set() {
   const char* setting = std::getenv("PREAMP_CPU_ISA");
   std::string limit = setting == nullptr || *setting == '\0' ? "avx512" : setting;
   std::ranges::transform(limit, limit.begin(), [](unsigned char letter) { return std::tolower(letter); });
@@ -30,11 +36,12 @@ InstructionSet pick_instruction_set() {
 #ifdef __x86_64__
   if (limit == "avx512" && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
       __builtin_cpu_supports("avx512vl")) {
-    return avx512::kSet;
+    return {"avx512", avx512::kSet};
   }
-  if (limit != "portable" && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("f16c")) return avx2::kSet;
+  if (limit != "portable" && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("f16c"))
+    return {"avx2", avx2::kSet};
 #endif
-  return portable::kSet;
+  return {"portable", portable::kSet};
 }
 
 /// Row buffers for each of a call's threads. The calling thread keeps them, so that only its largest call allocates.
@@ -139,7 +146,7 @@ int run_reference(const RowPass& pass) {
 }  // namespace
 
 void run(RowPass& pass) {
-  static const InstructionSet set = pick_instruction_set();
+  static const InstructionSet set = pick_instruction_set().set;
   const DefaultArithmetic arithmetic;
   std::fill_n(static_cast<u8*>(pass.cleared.start), pass.cleared.bytes, 0);
   if (pass.stages.task == Task::backward && !pass.reference) return run_backward(pass, set);
@@ -148,3 +155,5 @@ void run(RowPass& pass) {
 }
 
 }  // namespace preamp::cpu
+
+std::string_view preamp::cpu_instruction_set() { return cpu::pick_instruction_set().name; }

@@ -16,14 +16,15 @@ namespace {
 class Launcher {
  public:
   Launcher(int device, const Launch& launch) : gpu_(Gpu::get(device)), scope_(gpu_.context()), launch_(launch) {
-    if (launch.sm_margin >= gpu_.multiprocessors()) {
-      fail("sm_margin must be less than the ", gpu_.multiprocessors(), " multiprocessors of cuda:", device, ", got ",
-           launch.sm_margin);
+    if (launch.sm_margin >= gpu_.info().multiprocessors) {
+      fail("sm_margin must be less than the ", gpu_.info().multiprocessors, " multiprocessors of cuda:", device,
+           ", got ", launch.sm_margin);
     }
   }
 
   void fill(void* start, u8 value, i64 bytes) const {
-    if (bytes != 0) driver_.call(driver_.fill_bytes, start, value, static_cast<std::size_t>(bytes), launch_.stream);
+    if (bytes != 0 && driver_ != nullptr)
+      driver_->call(driver_->fill_bytes, start, value, static_cast<std::size_t>(bytes), launch_.stream);
   }
 
   /// `followed` says that the next kernel is our own, which waits.
@@ -69,16 +70,17 @@ class Launcher {
  private:
   /// The blocks of a kernel that starts early would take the multiprocessors of the margin.
   [[nodiscard]] bool starts_early() const {
-    return gpu_.has_dependent_launch() && launch_.dependent_launch != DependentLaunch::off && launch_.sm_margin == 0;
+    return gpu_.info().has_dependent_launch() && launch_.dependent_launch != DependentLaunch::off &&
+           launch_.sm_margin == 0;
   }
 
   /// Under a margin, each block may have a multiprocessor to itself.
   [[nodiscard]] u32 capacity(const Kernel& kernel) const {
-    return launch_.sm_margin > 0 ? gpu_.multiprocessors() - launch_.sm_margin : kernel.resident_blocks;
+    return launch_.sm_margin > 0 ? gpu_.info().multiprocessors - launch_.sm_margin : kernel.resident_blocks;
   }
 
   void enqueue(const Kernel& kernel, plan::Grid grid, int threads, bool dependent, void* argument) const {
-    if (grid.blocks == 0) return;
+    if (grid.blocks == 0 || driver_ == nullptr) return;
     const LaunchAttribute attribute{
         grid.cooperative ? LaunchAttribute::kCooperative : LaunchAttribute::kProgrammaticStreamSerialization, {1}};
     const LaunchConfig shape{{grid.blocks, grid.portions, 1},
@@ -87,24 +89,24 @@ class Launcher {
                              launch_.stream,
                              &attribute,
                              dependent || grid.cooperative ? 1U : 0U};
-    driver_.call(driver_.launch, &shape, kernel.function, &argument, nullptr);
+    driver_->call(driver_->launch, &shape, kernel.function, &argument, nullptr);
   }
 
-  const Driver& driver_ = Driver::get();
   Gpu& gpu_;
+  const Driver* driver_ = gpu_.context() == nullptr ? nullptr : &Driver::get();
   ContextScope scope_;
   const Launch& launch_;
 };
 
 }  // namespace
 
-int shared_bytes(int device) { return Gpu::get(device).shared_bytes(); }
+int shared_bytes(int device) { return Gpu::get(device).info().shared_bytes; }
 
 void run(RowPass& pass, int device, const Launch& launch) {
   Launcher launcher(device, launch);
   const Gpu& gpu = Gpu::get(device);
-  if (pass.matrix != nullptr) pass.arguments.matrix = copy_on(gpu, device, *pass.matrix);
-  if (pass.signs != nullptr) {
+  if (pass.matrix != nullptr && !is_offline(device)) pass.arguments.matrix = copy_on(gpu, device, *pass.matrix);
+  if (pass.signs != nullptr && !is_offline(device)) {
     pass.arguments.signs = copy_on(gpu, device, *pass.signs);
     keep_if_captured(device, *pass.signs, launch.stream);
   }
@@ -112,7 +114,7 @@ void run(RowPass& pass, int device, const Launch& launch) {
   launcher.fill(pass.cleared.start, 0, pass.cleared.bytes);
   if (pass.reference) return launcher.run_reference(pass);
   const bool sums = pass.stages.sums_before() > 0;
-  launcher.run(plan::configure(pass, {gpu.shared_bytes(), gpu.has_fast_memory()}), pass.arguments,
+  launcher.run(plan::configure(pass, {gpu.info().shared_bytes, has_fast_memory(gpu.info())}), pass.arguments,
                measures || sums || pass.stages.stochastic != 0);
   if (sums) launcher.run(plan::configure_column_sums(pass), pass.arguments, false);
 }

@@ -70,8 +70,6 @@ std::string fetch(Program program, const Symbol<Program, std::size_t*>& get_size
 
 }  // namespace
 
-std::string compiler_version() { return std::to_string(Nvrtc::get().major) + "." + std::to_string(Nvrtc::get().minor); }
-
 Compilation::Compilation(const RowConfig& config, int architecture) : source_(source_of(config.kind)) {
   std::string words = "-DPREAMP_CONFIG=";
   for (const int word : std::bit_cast<std::array<int, sizeof(config) / sizeof(int)>>(config)) {
@@ -114,3 +112,8 @@ Compiled Compilation::run() const {
 }
 
 }  // namespace preamp::cuda
+
+std::string preamp::compiler_version() {
+  const cuda::Nvrtc& nvrtc = cuda::Nvrtc::get();
+  return std::to_string(nvrtc.major) + "." + std::to_string(nvrtc.minor);
+}

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "kernels/row_config.h"
+#include "preamp/device.h"
 
 namespace preamp::cuda {
 
@@ -28,8 +29,5 @@ class Compilation {
   const char* source_;
   std::vector<std::string> options_;
 };
-
-/// Such as "13.0". Throws DeviceError if NVRTC cannot be loaded.
-std::string compiler_version();
 
 }  // namespace preamp::cuda

@@ -47,8 +47,8 @@ std::optional<std::string> DiskCache::load(std::string_view identity) const {
   return std::move(cubin).str();
 }
 
-void DiskCache::store(std::string_view identity, std::string_view cubin) const {
-  if (directory_.empty()) return;
+bool DiskCache::store(std::string_view identity, std::string_view cubin) const {
+  if (directory_.empty()) return false;
   std::error_code error;
   std::filesystem::create_directories(directory_, error);
   const std::filesystem::path path = path_of(identity);
@@ -60,7 +60,9 @@ void DiskCache::store(std::string_view identity, std::string_view cubin) const {
   file << identity << '\n' << checksum(cubin) << '\n' << cubin;
   file.close();
   if (file) std::filesystem::rename(draft, path, error);
+  const bool stored = file && !error;
   std::filesystem::remove(draft, error);
+  return stored;
 }
 
 }  // namespace preamp::cuda

@@ -16,10 +16,12 @@ class DiskCache {
   /// In PREAMP_CACHE_DIR, else in the XDG cache.
   static DiskCache from_environment();
 
+  [[nodiscard]] const std::filesystem::path& directory() const { return directory_; }
+
   [[nodiscard]] std::optional<std::string> load(std::string_view identity) const;
 
-  /// Gives up quietly on a read-only or full disk, which costs only a compilation in the next process.
-  void store(std::string_view identity, std::string_view cubin) const;
+  /// Gives up on a read-only or full disk, which costs only a compilation in the next process, and returns false.
+  [[nodiscard]] bool store(std::string_view identity, std::string_view cubin) const;
 
  private:
   [[nodiscard]] std::filesystem::path path_of(std::string_view identity) const;

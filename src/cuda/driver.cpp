@@ -15,14 +15,19 @@ const Driver& Driver::get() {
 
 void Driver::report(const char* function, int status) const {
   const char* text = nullptr;
-  int number = 0;
   error_string(status, &text);
-  version(&number);
   fail<DeviceError>(function, " failed with error ", status, ", ", text != nullptr ? text : "unknown",
-                    " (the driver supports CUDA ", number / 1000, ".", number % 1000 / 10, ")");
+                    " (the driver supports CUDA ", supported_version(), ")");
+}
+
+std::string Driver::supported_version() const {
+  int number = 0;
+  version(&number);
+  return std::to_string(number / 1000) + "." + std::to_string(number % 1000 / 10);
 }
 
 ContextScope::ContextScope(Handle context) {
+  if (context == nullptr) return;
   const Driver& driver = Driver::get();
   Handle current = nullptr;
   driver.call(driver.current_context, &current);

@@ -35,6 +35,7 @@ struct Driver {
     if (const int status = symbol(arguments...); status != 0) report(symbol.name(), status);
   }
   [[noreturn]] void report(const char* function, int status) const;
+  [[nodiscard]] std::string supported_version() const;
 
   void* library;
   Symbol<unsigned> init{library, "cuInit"};
@@ -42,6 +43,8 @@ struct Driver {
   Symbol<int, const char**> error_string{library, "cuGetErrorString"};
   Symbol<int*> device_count{library, "cuDeviceGetCount"};
   Symbol<int*, int> device{library, "cuDeviceGet"};
+  Symbol<char*, int, int> device_name{library, "cuDeviceGetName"};
+  Symbol<std::size_t*, int> device_memory{library, "cuDeviceTotalMem_v2"};
   Symbol<int*, int, int> attribute{library, "cuDeviceGetAttribute"};
   Symbol<Handle*, int> retain_primary_context{library, "cuDevicePrimaryCtxRetain"};
   Symbol<Handle*> current_context{library, "cuCtxGetCurrent"};
@@ -53,6 +56,8 @@ struct Driver {
   Symbol<int*, Handle, int, std::size_t> occupancy{library, "cuOccupancyMaxActiveBlocksPerMultiprocessor"};
   Symbol<const LaunchConfig*, Handle, void**, void**> launch{library, "cuLaunchKernelEx"};
   Symbol<void*, unsigned char, std::size_t, Handle> fill_bytes{library, "cuMemsetD8Async"};
+  Symbol<void*, unsigned short, std::size_t, Handle> fill_halves{library, "cuMemsetD16Async"};
+  Symbol<void*, unsigned, std::size_t, Handle> fill_words{library, "cuMemsetD32Async"};
   Symbol<void**, std::size_t> allocate{library, "cuMemAlloc_v2"};
   Symbol<void*> free{library, "cuMemFree_v2"};
   Symbol<void*, const void*, std::size_t, Handle> copy_to_device{library, "cuMemcpyHtoDAsync_v2"};
@@ -63,7 +68,8 @@ struct Driver {
   Symbol<int*> exchange_capture_mode{library, "cuThreadExchangeStreamCaptureMode"};
 };
 
-/// Makes a context current for a scope. The calling thread may have none, or that of another device.
+/// Makes a context current, unless it is null, for a scope. The calling thread may have none, or that of another
+/// device.
 class ContextScope {
  public:
   explicit ContextScope(Handle context);
@@ -73,6 +79,18 @@ class ContextScope {
 
  private:
   bool pushed_ = false;
+};
+
+/// Lets this thread allocate and wait while a stream is being captured.
+class OutsideCapture {
+ public:
+  OutsideCapture() { Driver::get().exchange_capture_mode(&mode_); }
+  ~OutsideCapture() { Driver::get().exchange_capture_mode(&mode_); }
+  OutsideCapture(const OutsideCapture&) = delete;
+  OutsideCapture& operator=(const OutsideCapture&) = delete;
+
+ private:
+  int mode_ = 2;  // relaxed, until it is exchanged
 };
 
 }  // namespace preamp::cuda

@@ -1,55 +1,45 @@
 #include "src/cuda/gpu.h"
 
 #include <atomic>
-#include <vector>
+#include <cstdlib>
 
 #include "kernels/shared_layout.h"
 #include "src/cuda/compiler.h"
 #include "src/cuda/disk_cache.h"
 
 namespace preamp::cuda {
+namespace {
 
-Gpu& Gpu::get(int index) {
-  // Never freed: at exit the driver may be gone, and another thread may still be launching.
-  static auto& gpus = *[] {
-    const Driver& driver = Driver::get();
-    int count = 0;
-    driver.call(driver.device_count, &count);
-    return new std::vector<std::atomic<Gpu*>>(count);
-  }();
-  if (index < 0 || index >= std::ssize(gpus)) fail("device must be one of ", gpus.size(), " GPUs, got cuda:", index);
-  if (gpus[index] == nullptr) {
-    static std::mutex opening;
-    const std::scoped_lock lock(opening);
-    if (gpus[index] == nullptr) gpus[index] = new Gpu(index);
-  }
-  return *gpus[index];
+bool compiling_is_forbidden() {
+  const char* const value = std::getenv("PREAMP_NO_COMPILE");
+  return value != nullptr && *value != '\0' && std::string_view(value) != "0";
 }
 
-Gpu::Gpu(int index) {
-  constexpr int kMultiprocessorsAttribute = 16;
-  constexpr int kMemoryKilohertzAttribute = 36;
-  constexpr int kMemoryBitsAttribute = 37;
-  constexpr int kSharedBytesAttribute = 97;
-  constexpr int kMajorAttribute = 75;
-  constexpr int kMinorAttribute = 76;
+}  // namespace
+
+Gpu& Gpu::get(int index) {
+  constexpr int kIndices = 256;  // of real GPUs, and of offline ones
+  // Never freed: at exit the driver may be gone, and another thread may still be launching.
+  static std::array<std::atomic<Gpu*>, std::size_t{2} * kIndices> gpus;
+  if (index < -kIndices || index >= kIndices) fail("device must have an index below ", kIndices, ", got cuda:", index);
+  std::atomic<Gpu*>& gpu = gpus[kIndices + index];
+  if (gpu == nullptr) {
+    static std::mutex opening;
+    const std::scoped_lock lock(opening);
+    if (gpu == nullptr) gpu = new Gpu(index);
+  }
+  return *gpu;
+}
+
+Gpu::Gpu(int index) : info_(describe(index)) {
+  if (info_.architecture < 80) {
+    fail<DeviceError>("cuda:", index, " must have compute capability 8.0 or later, got ", info_.architecture / 10, ".",
+                      info_.architecture % 10);
+  }
+  if (is_offline(index)) return;
   const Driver& driver = Driver::get();
   int device = 0;
-  int major = 0;
-  int minor = 0;
   driver.call(driver.device, &device, index);
-  driver.call(driver.attribute, &major, kMajorAttribute, device);
-  driver.call(driver.attribute, &minor, kMinorAttribute, device);
-  if (major < 8)
-    fail<DeviceError>("cuda:", index, " must have compute capability 8.0 or later, got ", major, ".", minor);
-  architecture_ = major * 10 + minor;
-  driver.call(driver.attribute, &multiprocessors_, kMultiprocessorsAttribute, device);
-  driver.call(driver.attribute, &shared_bytes_, kSharedBytesAttribute, device);
-  int kilohertz = 0;
-  int bits = 0;
-  driver.call(driver.attribute, &kilohertz, kMemoryKilohertzAttribute, device);
-  driver.call(driver.attribute, &bits, kMemoryBitsAttribute, device);
-  has_fast_memory_ = 2e3 * kilohertz * bits / 8 > 30e9 * multiprocessors_;
   driver.call(driver.retain_primary_context, &context_, device);
 }
 
@@ -64,30 +54,41 @@ Kernel Gpu::kernel(const RowConfig& config) {
   return kernels_.try_emplace(config, loaded).first->second;
 }
 
-Kernel Gpu::load(const RowConfig& config) const {
-  const Compilation compilation(config, architecture_);
+std::string Gpu::cubin_of(const RowConfig& config) const {
+  const Compilation compilation(config, info_.architecture);
   const std::string identity = compilation.identity();
   const DiskCache cache = DiskCache::from_environment();
-  std::optional<std::string> cubin = cache.load(identity);
-  if (!cubin) {
-    cubin = compilation.run().cubin;
-    cache.store(identity, *cubin);
+  if (std::optional<std::string> cached = cache.load(identity)) return *std::move(cached);
+  const bool offline = context_ == nullptr;
+  if (!offline && compiling_is_forbidden()) {
+    fail<DeviceError>("PREAMP_NO_COMPILE is set, and the cache in ", cache.directory(), " has no kernel for this call",
+                      " (width ", config.stages.width, ", sm_", info_.architecture, ", NVRTC ", compiler_version(),
+                      ")");
   }
+  std::string cubin = compilation.run().cubin;
+  if (!cache.store(identity, cubin) && offline)
+    fail<DeviceError>("the kernel cache in ", cache.directory(), " cannot be written; set PREAMP_CACHE_DIR");
+  return cubin;
+}
+
+Kernel Gpu::load(const RowConfig& config) const {
+  const std::string cubin = cubin_of(config);
+  if (context_ == nullptr) return {nullptr, static_cast<u32>(info_.multiprocessors), 0};
   const Driver& driver = Driver::get();
   Handle module = nullptr;
   Handle function = nullptr;
   try {
-    driver.call(driver.load_module, &module, cubin->data());
+    driver.call(driver.load_module, &module, cubin.data());
     driver.call(driver.module_function, &function, module, kKernelName);
   } catch (const DeviceError& error) {
-    fail<DeviceError>(error.what(), " on a kernel from NVRTC ", compiler_version(), " for sm_", architecture_);
+    fail<DeviceError>(error.what(), " on a kernel from NVRTC ", compiler_version(), " for sm_", info_.architecture);
   }
   constexpr int kMostDynamicSharedAttribute = 8;
   const int shared = config.kind == KernelKind::rows ? dynamic_shared_bytes(config) : 0;
   driver.call(driver.set_attribute, function, kMostDynamicSharedAttribute, shared);
   int resident = 0;
   driver.call(driver.occupancy, &resident, function, config.geometry.threads, static_cast<std::size_t>(shared));
-  return {function, static_cast<u32>(resident * multiprocessors_), static_cast<u32>(shared)};
+  return {function, static_cast<u32>(resident * info_.multiprocessors), static_cast<u32>(shared)};
 }
 
 }  // namespace preamp::cuda

@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "kernels/row_config.h"
+#include "src/cuda/device.h"
 #include "src/cuda/driver.h"
 
 namespace preamp::cuda {
@@ -22,12 +23,9 @@ class Gpu {
   /// Opens the device at its first use.
   static Gpu& get(int index);
 
+  /// Null for an offline GPU, on which nothing runs.
   [[nodiscard]] Handle context() const { return context_; }
-  [[nodiscard]] int multiprocessors() const { return multiprocessors_; }
-  /// The most that one block may have.
-  [[nodiscard]] int shared_bytes() const { return shared_bytes_; }
-  [[nodiscard]] bool has_fast_memory() const { return has_fast_memory_; }
-  [[nodiscard]] bool has_dependent_launch() const { return architecture_ >= 90; }
+  [[nodiscard]] const DeviceInfo& info() const { return info_; }
 
   /// From memory, else the disk cache, else the compiler. The context must be current.
   Kernel kernel(const RowConfig& config);
@@ -41,13 +39,11 @@ class Gpu {
   };
 
   explicit Gpu(int index);
+  [[nodiscard]] std::string cubin_of(const RowConfig& config) const;
   [[nodiscard]] Kernel load(const RowConfig& config) const;
 
   Handle context_ = nullptr;
-  int architecture_ = 0;
-  int multiprocessors_ = 0;
-  int shared_bytes_ = 0;
-  bool has_fast_memory_ = false;
+  DeviceInfo info_;
   std::shared_mutex mutex_;
   std::unordered_map<RowConfig, Kernel, ByBytes, ByBytes> kernels_;
 };

@@ -3,18 +3,6 @@
 namespace preamp::cuda {
 namespace {
 
-/// Lets this thread allocate and wait while a stream is being captured.
-class OutsideCapture {
- public:
-  OutsideCapture() { Driver::get().exchange_capture_mode(&mode_); }
-  ~OutsideCapture() { Driver::get().exchange_capture_mode(&mode_); }
-  OutsideCapture(const OutsideCapture&) = delete;
-  OutsideCapture& operator=(const OutsideCapture&) = delete;
-
- private:
-  int mode_ = 2;  // relaxed, until it is exchanged
-};
-
 struct Copy {
   explicit Copy(Handle owner) : context(owner) {}
   Copy(const Copy&) = delete;

@@ -7,28 +7,21 @@
 namespace preamp {
 namespace {
 
-DType own_element(FormatKind kind) {
-  if (kind == FormatKind::mxfp4 || kind == FormatKind::nvfp4) return DType::float4_e2m1x2;
-  return kind == FormatKind::int8_row ? DType::int8 : DType::float8_e4m3;
-}
-
-/// Those besides linear. The first is the one that cuBLAS takes.
+/// Those besides linear and the one that cuBLAS takes.
 std::span<const ScaleLayout> other_layouts(FormatKind kind) {
-  using enum ScaleLayout;
-  static constexpr ScaleLayout kOfBytes[] = {swizzled_128x4, swizzled_8x4, packed_ue8m0};
-  static constexpr ScaleLayout kOfRuns[] = {column_major, packed_ue8m0};
-  static constexpr ScaleLayout kOfSquares[] = {row_padded, packed_ue8m0};
-  if (kind == FormatKind::fp8_1x128) return kOfRuns;
-  if (kind == FormatKind::fp8_128x128) return kOfSquares;
-  if (kind == FormatKind::nvfp4) return std::span(kOfBytes).first(2);
-  return std::span(kOfBytes).first(is_mx(kind) ? 3 : 0);
+  static constexpr ScaleLayout kOthers[] = {ScaleLayout::swizzled_8x4, ScaleLayout::packed_ue8m0};
+  if (kind == FormatKind::fp8_1x128 || kind == FormatKind::fp8_128x128) return std::span(kOthers).last(1);
+  if (kind == FormatKind::nvfp4) return std::span(kOthers).first(1);
+  return std::span(kOthers).first(is_mx(kind) ? 2 : 0);
 }
 
 ScaleLayout resolved_layout(FormatKind kind, ScaleLayout layout) {
   const std::span others = other_layouts(kind);
-  if (layout == ScaleLayout::gemm) return others.empty() ? ScaleLayout::linear : others[0];
+  const ScaleLayout of_gemm = gemm_layout(kind);
+  if (layout == ScaleLayout::gemm || layout == of_gemm) return of_gemm;
   if (layout != ScaleLayout::linear && std::ranges::find(others, layout) == others.end()) {
     std::string choices = "gemm, linear";
+    if (of_gemm != ScaleLayout::linear) choices.append(", ").append(name_of(of_gemm));
     for (const ScaleLayout other : others) choices.append(", ").append(name_of(other));
     fail("layout of ", kind, " must be one of ", choices, "; got ", layout);
   }
@@ -93,6 +86,17 @@ OutputSpecs quantized_specs(const Format& format, const Dims& shape, int groups)
   specs.data.shape[shape.rank() - 1] = width / per_item;
   specs.scales = scales_of(plan::quantizer_of(resolved), (~columns).count_in(shape), width, groups);
   if (format.kind == FormatKind::nvfp4) specs.global_scale = {DType::float32, {}};
+  return specs;
+}
+
+OutputSpecs recipe_specs(const Recipe& recipe, const Dims& shape, int groups) {
+  if (!recipe.format) return {};
+  OutputSpecs specs = quantized_specs(*recipe.format, shape, groups);
+  if (recipe.columnwise) {
+    const OutputSpecs copy = quantized_specs(*recipe.format, columnwise_shape(recipe, shape));
+    specs.columnwise_data = copy.data;
+    specs.columnwise_scales = copy.scales;
+  }
   return specs;
 }
 

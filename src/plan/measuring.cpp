@@ -86,4 +86,9 @@ void visit_measuring_passes(Call& call, int* amax, u8* tile_memory, const std::f
   visit(pass);
 }
 
+std::span<int> measured_by(const RowPass& pass) {
+  if (pass.stages.task != Task::measure) return {};
+  return {pass.arguments.amax, static_cast<std::size_t>(measures_columns(pass.stages) ? 2 : pass.stages.folds_amax)};
+}
+
 }  // namespace preamp::plan

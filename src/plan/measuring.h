@@ -16,4 +16,7 @@ i64 tile_bytes(const Call& call, i64 rows);
 /// Visits them, and points the call's own pass to their results. `amax` has room for one value.
 void visit_measuring_passes(Call& call, int* amax, u8* tile_memory, const std::function<void(RowPass&)>& visit);
 
+/// The largest magnitudes that this pass leaves for tensor-wide scales: that of the rows, then that of rotated columns.
+std::span<int> measured_by(const RowPass& pass);
+
 }  // namespace preamp::plan

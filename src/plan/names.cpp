@@ -36,7 +36,7 @@ constexpr auto kNames<GatePosition> = std::array{"after"sv, "before"sv};
 template <>
 constexpr auto kNames<Family> = std::array{"fht"sv, "quarot"sv};
 template <>
-constexpr auto kNames<Backend> = std::array{"fast"sv, "reference"sv};
+constexpr auto kNames<Backend> = std::array{"fast"sv, "reference"sv, "cudnn"sv};
 template <>
 constexpr auto kNames<FormatKind> = std::array{""sv,      "fp8_tensor"sv, "fp8_row"sv, "fp8_1x128"sv,  "int8_row"sv,
                                                "mxfp8"sv, "mxfp4"sv,      "nvfp4"sv,   "fp8_128x128"sv};

@@ -114,14 +114,7 @@ void add_row_limits(Call& call, const TensorView& valid_rows, const TensorView& 
 }
 
 OutputSpecs quantizer_outputs(const Recipe& recipe, const Call& call) {
-  if (!recipe.format) return {};
-  OutputSpecs specs = quantized_specs(*recipe.format, call.input->shape, call.pass.arguments.group_count);
-  if (recipe.columnwise) {
-    const OutputSpecs copy = quantized_specs(*recipe.format, columnwise_shape(recipe, call.input->shape));
-    specs.columnwise_data = copy.data;
-    specs.columnwise_scales = copy.scales;
-  }
-  return specs;
+  return recipe_specs(recipe, call.input->shape, call.pass.arguments.group_count);
 }
 
 Dims shape_of(const Format& format, const QuantizedView& quantized) {

@@ -14,8 +14,6 @@
 namespace preamp::plan {
 namespace {
 
-constexpr i64 kAlignment = 256;
-
 /// The most teams that may share a group of rows. A back end uses as many as suit its hardware.
 i64 most_slices(const Call& call, i64 groups, i64 group_rows) {
   const i64 width = std::max(call.pass.stages.width, 1);
@@ -105,13 +103,6 @@ void for_each_piece(Self& call, u8* memory, i64 used, const Visit& visit) {
   for_each_piece(halves.second(), memory, used, visit);
 }
 
-void check_workspace(const TensorView& workspace, const TensorSpec& needed) {
-  if (!needed) return;
-  if (workspace.dtype != needed.dtype || workspace.bytes() < needed.bytes())
-    check_matches("workspace", workspace, needed);
-  check_contiguous("workspace", workspace);
-}
-
 }  // namespace
 
 // A workspace holds the measured amax, then from the next aligned address any tensors between passes, then the needs of
@@ -126,11 +117,20 @@ TensorSpec workspace_of(const Call& call) {
                                                                                   : TensorSpec{};
 }
 
-void for_each_pass(Call& call, const Launch& launch, const std::function<void(RowPass&)>& visit) {
+u8* checked_workspace(const Launch& launch, const TensorSpec& needed) {
+  const TensorView& workspace = launch.workspace;
   if (launch.sm_margin < 0) fail("sm_margin must be at least 0, got ", launch.sm_margin);
-  check_workspace(launch.workspace, workspace_of(call));
-  auto* memory = static_cast<u8*>(launch.workspace.data);
-  if (memory != nullptr) memory += kAlignment - reinterpret_cast<std::uintptr_t>(memory) % kAlignment;
+  if (needed) {
+    if (workspace.dtype != needed.dtype || workspace.bytes() < needed.bytes())
+      check_matches("workspace", workspace, needed);
+    check_contiguous("workspace", workspace);
+  }
+  auto* const start = static_cast<u8*>(workspace.data);
+  return start == nullptr ? nullptr : start + (kAlignment - reinterpret_cast<std::uintptr_t>(start) % kAlignment);
+}
+
+void for_each_pass(Call& call, const Launch& launch, const std::function<void(RowPass&)>& visit) {
+  u8* const memory = checked_workspace(launch, workspace_of(call));
   for_each_piece(call, memory, 0, [&](Call& piece, i64 used) { visit_passes(piece, launch, memory + used, visit); });
 }
 

@@ -127,7 +127,7 @@ TEST(Compilation, IdentityTellsKernelsApart) {
   EXPECT_EQ(identity(64, 90), identity(64, 90));
   EXPECT_NE(identity(64, 90), identity(72, 90));
   EXPECT_NE(identity(64, 90), identity(64, 100));
-  EXPECT_NE(identity(64, 90).find("nvrtc " + cuda::compiler_version()), std::string::npos);
+  EXPECT_NE(identity(64, 90).find("nvrtc " + compiler_version()), std::string::npos);
 }
 
 }  // namespace

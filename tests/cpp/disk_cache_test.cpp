@@ -26,27 +26,27 @@ class DiskCacheTest : public testing::Test {
 TEST_F(DiskCacheTest, ReturnsWhatWasStoredUnderThatIdentity) {
   EXPECT_EQ(cache_.load("a"), std::nullopt);
   EXPECT_FALSE(fs::exists(folder_));
-  cache_.store("a", cubin_);
+  ASSERT_TRUE(cache_.store("a", cubin_));
   EXPECT_TRUE(cache_.load("a") == cubin_);
   EXPECT_EQ(cache_.load("b"), std::nullopt);
 }
 
 TEST_F(DiskCacheTest, ADamagedEntryIsAMissUntilStoredAgain) {
   for (const std::uintmax_t size : {0, 1, 10, 1 << 20}) {
-    cache_.store("a", cubin_);
+    ASSERT_TRUE(cache_.store("a", cubin_));
     ASSERT_TRUE(cache_.load("a") == cubin_);
     fs::resize_file(only_entry(), size);
     EXPECT_EQ(cache_.load("a"), std::nullopt);
   }
-  cache_.store("a", cubin_);
+  ASSERT_TRUE(cache_.store("a", cubin_));
   std::fstream(only_entry(), std::ios::in | std::ios::out).seekp(5000).put('x');
   EXPECT_EQ(cache_.load("a"), std::nullopt);
 }
 
 TEST_F(DiskCacheTest, AnUnusableFolderKeepsNothing) {
-  cache_.store("a", cubin_);
+  ASSERT_TRUE(cache_.store("a", cubin_));
   for (const DiskCache& unusable : {DiskCache(only_entry() / "below a file"), DiskCache({})}) {
-    unusable.store("b", cubin_);
+    EXPECT_FALSE(unusable.store("b", cubin_));
     EXPECT_EQ(unusable.load("b"), std::nullopt);
   }
 }
@@ -57,7 +57,7 @@ TEST_F(DiskCacheTest, SixteenRacingWritersAreKilledAndLeaveAWholeEntry) {
     const pid_t writer = fork();
     ASSERT_GE(writer, 0);
     if (writer == 0) {
-      for (int round = 0; round < 1000; ++round) cache_.store("a", cubin_);
+      for (int round = 0; round < 1000; ++round) EXPECT_TRUE(cache_.store("a", cubin_));
       _exit(0);
     }
     writers.push_back(writer);

@@ -1,7 +1,5 @@
 """Fused calls against float64 and their own steps, and a row's independence from its batch."""
 
-import dataclasses
-
 import pytest
 import torch
 from hypothesis import given
@@ -122,4 +120,4 @@ def test_a_batch_of_many_rows_equals_its_pieces(device, width, rotate, name):
 def test_the_result_records_its_rotation(device):
     rotation = preamp.Hadamard(signs=[1, -1] * 16)
     q = preamp.hadamard(randn(2, 32, device=device), rotation, inverse=True, quantize="mxfp8")
-    assert (q.rotation, q.inverse_rotation) == (dataclasses.replace(rotation, block=32), True)
+    assert (q.rotation, q.inverse_rotation) == (preamp.Hadamard(32, signs=rotation.signs), True)

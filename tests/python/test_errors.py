@@ -116,12 +116,12 @@ BAD_VALUES = [
     ("out must not overlap weight", lambda x: rms_norm(x, x[0], out=x)),
     ("out must not overlap residual_out", lambda x: rms_norm(x, residual=x, out=x, residual_out=x)),
     ("out must not overlap itself", lambda x: rms_norm(x, out=x[0].clone().expand(4, 96))),
-    ("scales must have shape .* strides", lambda x: Quantized(x[:3], x.float()[:3, :1], "fp8_1x128")),
+    ("scales must have lines 4 apart .* strides", lambda x: Quantized(x[:3], x.float()[:3, :1], "fp8_1x128")),
     ("dependent_launch must be one of", lambda x: rms_norm(x, dependent_launch="early")),
     ("x must be on the CPU or a CUDA device", lambda x: rms_norm(x.to("meta"))),
 ]
 BAD_TYPES = [
-    ("x must be a torch.Tensor, got list", lambda x: rms_norm(x.tolist())),
+    ("x must be a torch.Tensor, or an array .* got list", lambda x: rms_norm(x.tolist())),
     ("weight must be a torch.Tensor, got float", lambda x: rms_norm(x, 1.0)),
     ("weight must be a torch.Tensor, got ndarray", lambda x: rms_norm(x, x[0].float().cpu().numpy())),
     ("up must be .* got none", lambda x: glu(x, None)),
@@ -201,8 +201,8 @@ def test_inference_mode_takes_outputs(device):
 def test_a_tensor_without_memory_is_refused():
     with FakeTensorMode():
         x = torch.empty(2, 16)
-    with pytest.raises(ValueError, match="x must have memory of its own"):
-        rms_norm(x)
+    with pytest.raises(ValueError, match="out must have memory of its own"):
+        rms_norm(torch.ones(2, 16), out=x)
 
 
 @pytest.mark.gpu

@@ -75,8 +75,8 @@ def test_a_graph_outlives_the_tables_that_its_first_call_made():
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         captured = preamp.hadamard(x, preamp.Hadamard(signs=signs))
-    preamp._run._plans.clear()
-    preamp._plan._cached_recipe.cache_clear()
+    preamp._torch.run._plans.clear()
+    preamp._native.function.cache_clear()
     # These would reuse the memory of its signs.
     for gain in range(1, 9):
         preamp.hadamard(x, preamp.Hadamard(signs=-signs, gain=gain))

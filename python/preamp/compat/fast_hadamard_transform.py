@@ -4,13 +4,11 @@ A width that is not the factor times a large enough power of two is extended wit
 it. That map is not orthogonal, so `preamp.hadamard` refuses such widths.
 """
 
-import functools
-
 from torch import Tensor
 from torch.nn.functional import pad
 
 from preamp import Hadamard, hadamard
-from preamp._checks import check_tensor
+from preamp._torch.checks import check_tensor
 
 __all__ = [
     "hadamard_transform",
@@ -41,7 +39,6 @@ def hadamard_transform_40N(x: Tensor, scale: float = 1.0) -> Tensor:
     return _transform(x, scale, 40)
 
 
-@functools.lru_cache(maxsize=256)
 def _rotation(width: int, scale: float, factor: int) -> tuple[Hadamard, int]:
     """And the zeros that extend a row to its size. Extending a Sylvester matrix further would change nothing."""
     size = 1 if factor == 1 else 4 * factor

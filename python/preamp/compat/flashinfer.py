@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from preamp import Format, Quantized, layer_norm, rms_norm
-from preamp._checks import check_tensor
+from preamp._torch.checks import check_tensor
 
 __all__ = [
     "fused_add_rmsnorm",

@@ -6,9 +6,7 @@ import torch
 from torch import Tensor
 
 from preamp._calls import layer_norm, rms_norm
-from preamp._checks import require_floating, require_type
-
-__all__ = ["LayerNorm", "RMSNorm"]
+from preamp._checks import floating_name, require_type
 
 
 class RMSNorm(torch.nn.RMSNorm):
@@ -17,7 +15,7 @@ class RMSNorm(torch.nn.RMSNorm):
         dims = _last_dims(x, self.normalized_shape)
         eps = self.eps
         if eps is None:
-            eps = torch.finfo(torch.promote_types(require_floating(x.dtype), torch.float32)).eps
+            eps = 2.0 ** (-52 if floating_name(x.dtype) == "float64" else -23)
         return rms_norm(x, self.weight, eps=eps, residual=residual, dims=dims)
 
 

@@ -1,4 +1,4 @@
-"""Records a call for autograd, and runs its backward pass."""
+"""Records an eager call for autograd, and runs its backward pass."""
 
 from typing import Any
 
@@ -6,7 +6,9 @@ import torch
 from torch import is_grad_enabled
 
 from preamp import _native
-from preamp._plan import Inputs, Plan
+from preamp._checks import dtype_name
+from preamp._torch.framework import SECOND_DERIVATIVE
+from preamp._torch.plan import Plan
 
 _X, _SECOND, _WEIGHT, _BIAS, _GATE, _RESIDUAL_GATE = range(6)
 _SAVED_OUTPUTS = 3  # the sum, the mean and the inverse RMS, which come before the saved inputs
@@ -25,10 +27,11 @@ class BackwardPlan:
             if dtype is not None and wanted[index] and not (index == _SECOND and self.shares):
                 shape = plan.shape if index <= _SECOND else inputs[index].shape
                 self.allocators[index] = plan.allocator(
-                    (tuple(shape), dtype), plan.strides if shape == plan.shape else None
+                    (tuple(shape), dtype_name(dtype)), plan.strides if shape == plan.shape else None
                 )
-        workspace = plan.recipe.describe_backward(*given, *saved, *[new and new() for new in self.allocators])
-        self.new_workspace = plan.allocator(_native.read_spec(workspace))
+        function = _native.function(plan.recipe.backward)
+        outputs = function.outputs(None, None, None, *given, *saved, *[new and new() for new in self.allocators])
+        self.launch, self.new_workspace = function.launch, plan.allocator(outputs.workspace)
 
 
 class PreampCall(torch.autograd.Function):
@@ -55,7 +58,7 @@ class PreampCall(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Any, sum_grad: Any = None) -> Any:
         if is_grad_enabled():
-            raise RuntimeError("preamp has no second derivative, so its backward pass cannot run with create_graph")
+            raise RuntimeError(SECOND_DERIVATIVE)
         plan, saved = ctx.plan, ctx.saved_tensors
         if grad is None:
             grad = saved[0].new_zeros(()).expand(plan.shape)
@@ -73,7 +76,7 @@ class PreampCall(torch.autograd.Function):
             )
         gradients = [new and new() for new in backward.allocators]
         workspace = backward.new_workspace and backward.new_workspace()
-        plan.recipe.launch_backward(workspace, None, None, grad, sum_grad, *saved, *gradients)
+        backward.launch(workspace, None, None, grad, sum_grad, *saved, *gradients)
         if backward.shares:
             gradients[_SECOND] = gradients[_X]
         return None, *gradients
@@ -82,19 +85,3 @@ class PreampCall(torch.autograd.Function):
 # These skip two wrappers that only serve functorch's transforms, and each cost a third of a launch.
 PreampCall._backward_cls.apply = PreampCall.backward  # type: ignore[attr-defined]
 record: Any = super(torch.autograd.Function, PreampCall).apply
-
-
-def broadcast_alike(plan: Plan, inputs: Inputs) -> Inputs | None:
-    """One pass sums the modulation's gradients over one set of axes. If theirs differ, autograd sums over the rest."""
-    wanted = [i for i in range(_RESIDUAL_GATE, len(inputs)) if inputs[i] is not None and inputs[i].requires_grad]
-    if len({inputs[i].shape for i in wanted}) < 2:
-        return None
-    plan.recipe.describe(None, *inputs)  # checks their shapes
-    rank = len(plan.shape)
-    columns = {dim % rank for dim in plan.recipe.dims}
-    ranked = [size if axis in columns else 1 for axis, size in enumerate(plan.shape)]
-    # In at least float32, so that the gradients round once.
-    widened = [inputs[i].to(torch.promote_types(inputs[i].dtype, torch.float32)) for i in wanted]
-    expanded = torch.broadcast_tensors(*(tensor if tensor.ndim == rank else tensor.view(ranked) for tensor in widened))
-    replaced = dict(zip(wanted, expanded, strict=True))
-    return tuple(replaced.get(index, tensor) for index, tensor in enumerate(inputs))

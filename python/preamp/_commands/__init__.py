@@ -1,0 +1,1 @@
+"""The commands of `python -m preamp`. Each has `add_arguments` and `run`."""

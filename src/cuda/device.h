@@ -1,0 +1,19 @@
+// Describes GPUs, real or offline, by their index.
+#pragma once
+
+#include "preamp/device.h"
+
+namespace preamp::cuda {
+
+/// Those of `offline_gpus`.
+inline bool is_offline(int index) { return index < 0; }
+
+/// `device_info`, for an offline GPU too.
+DeviceInfo describe(int index);
+
+/// See plan::Hardware.
+inline bool has_fast_memory(const DeviceInfo& info) {
+  return info.memory_bytes_per_second > 30e9 * info.multiprocessors;
+}
+
+}  // namespace preamp::cuda
