@@ -1,0 +1,1 @@
+"""Run each from the root of the repository, as `scripts/example NAME`."""
