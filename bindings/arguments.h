@@ -15,12 +15,18 @@ class Arguments {
   tvm::ffi::AnyView next() { return arguments_[index_++]; }
   [[nodiscard]] int remaining() const { return arguments_.size() - index_; }
   void read(TensorView& view, const char* name) { read_view(view, next(), name); }
-  void read(QuantizedView& quantized) {
+  /// Codes and one-byte scales may come as uint8, for frameworks that lack their dtypes.
+  void read(QuantizedView& quantized, const std::optional<Format>& format) {
     read(quantized.data, "data");
-    // Only PyTorch has a dtype for pairs of FP4 codes.
-    if (quantized.data.dtype == DType::uint8) quantized.data.dtype = DType::float4_e2m1x2;
-    read(quantized.scales, "scales");
+    if (format && quantized.data.dtype == DType::uint8) quantized.data.dtype = format->element;
+    read_scales(quantized.scales, format);
     read(quantized.global_scale, "global_scale");
+  }
+  void read_scales(TensorView& scales, const std::optional<Format>& format) {
+    read(scales, "scales");
+    if (!format || scales.dtype != DType::uint8) return;
+    const DType own = quantized_specs(*format, {0}).scales.dtype;
+    if (TensorSpec{own}.bytes() == 1) scales.dtype = own;
   }
 
   /// The first `count` of the Operands that have gradients, or of those Gradients.
@@ -46,21 +52,21 @@ class Arguments {
   }
 
   /// What few calls have.
-  void read_extras(Operands& operands) {
+  void read_extras(Operands& operands, const Recipe& recipe) {
     read(operands.rotation_matrix, "rotation");
     read(operands.valid_rows, "valid_rows");
     read(operands.group_offsets, "group_offsets");
     read(operands.amax, "amax");
     read(operands.random_state, "random_state");
-    read(operands.columnwise);
+    read(operands.columnwise, recipe.format);
   }
 
-  void read_extras(Gradients& gradients) {
+  void read_extras(Gradients& gradients, const Recipe& recipe) {
     read_scale(gradients);
     read(gradients.amax, "amax");
     read(gradients.random_state, "random_state");
-    read(gradients.quantized);
-    read(gradients.columnwise);
+    read(gradients.quantized, recipe.format);
+    read(gradients.columnwise, recipe.format);
   }
 
   /// None, or a function that reduces the words of the workspace from one index to another.

@@ -23,17 +23,19 @@ struct Forward {
 
   Forward(const Settings& settings, Arguments arguments) : launch(settings.launch) {
     if (settings.extended) {
-      arguments.read_extras(operands);
+      arguments.read_extras(operands, settings.plan.recipe());
       arguments.read_reduction(launch);
     }
     arguments.read_scale(operands);
     arguments.read(operands.out, "out");
     arguments.read_saved(operands);
     arguments.read(launch.workspace, "workspace");
-    if (settings.plan.recipe().format) arguments.read(operands.quantized);
+    if (settings.plan.recipe().format) arguments.read(operands.quantized, settings.plan.recipe().format);
     arguments.read_inputs(operands, settings.plan.recipe(), arguments.remaining());
     launch.stream = stream_of(operands.x.device);
   }
+  void run(const Plan& plan) const { plan.run(operands, launch); }
+  [[nodiscard]] OutputSpecs outputs(const Plan& plan) const { return plan.outputs(operands); }
 };
 
 struct Backward {
@@ -43,7 +45,7 @@ struct Backward {
 
   Backward(const Settings& settings, Arguments arguments) : launch(settings.launch) {
     if (settings.extended) {
-      arguments.read_extras(gradients);
+      arguments.read_extras(gradients, settings.plan.recipe());
       arguments.read_reduction(launch);
     }
     arguments.read(launch.workspace, "workspace");
@@ -52,29 +54,34 @@ struct Backward {
     arguments.read_backward(operands, gradients, settings.plan.recipe());
     launch.stream = stream_of(gradients.out.device);
   }
+  void run(const Plan& plan) const { plan.backward(operands, gradients, launch); }
+  [[nodiscard]] OutputSpecs outputs(const Plan& plan) const {
+    return {.workspace = plan.backward_workspace(operands, gradients)};
+  }
 };
+
+/// Three functions of the same arguments: one launches, one describes the outputs, one counts the workspace's floats.
+template <class Call>
+ffi::Array<ffi::Function> functions_of(const std::shared_ptr<const Settings>& settings) {
+  const auto launch = [settings](Arguments arguments) {
+    Call(*settings, arguments).run(settings->plan);
+    return ffi::Any();
+  };
+  const auto outputs = [settings](Arguments arguments) {
+    return describe(Call(*settings, arguments).outputs(settings->plan));
+  };
+  const auto workspace = [settings](Arguments arguments) {
+    const TensorSpec spec = Call(*settings, arguments).outputs(settings->plan).workspace;
+    return spec ? ffi::Any(spec.shape.product()) : ffi::Any();
+  };
+  return {packed(launch), packed(outputs), packed(workspace)};
+}  // NOLINT(clang-analyzer-unix.Malloc): it cannot follow reference counts
 
 ffi::Array<ffi::Function> make_plan(const Options& options) {
   const auto settings = translating_errors([&] { return std::make_shared<const Settings>(options); });
-  const auto outputs = [settings](Arguments arguments) {
-    return describe(settings->plan.outputs(Forward(*settings, arguments).operands));
-  };
-  const auto run = [settings](Arguments arguments) {
-    const Forward call(*settings, arguments);
-    settings->plan.run(call.operands, call.launch);
-    return ffi::Any();
-  };
-  const auto backward_outputs = [settings](Arguments arguments) {
-    const Backward call(*settings, arguments);
-    return describe(OutputSpecs{.workspace = settings->plan.backward_workspace(call.operands, call.gradients)});
-  };
-  const auto backward = [settings](Arguments arguments) {
-    const Backward call(*settings, arguments);
-    settings->plan.backward(call.operands, call.gradients, call.launch);
-    return ffi::Any();
-  };
-  return {packed(outputs), packed(run), packed(backward_outputs), packed(backward)};
-}  // NOLINT(clang-analyzer-unix.Malloc): it cannot follow reference counts
+  const bool backward = option<std::string>(options, "function") == "backward";
+  return backward ? functions_of<Backward>(settings) : functions_of<Forward>(settings);
+}
 
 ffi::Array<ffi::Any> resolve_format(const Options& options) {
   const Format format = translating_errors([&] { return read_format(options).resolved(); });

@@ -10,16 +10,16 @@ ffi::Any describe_quantized(const Options& options, const ffi::Array<std::int64_
   return translating_errors([&] { return describe(recipe_specs(read_recipe(options), dims_of(shape), groups)); });
 }
 
-QuantizedView read_stored(Arguments& arguments) {
+QuantizedView read_stored(Arguments& arguments, const Format& format) {
   QuantizedView quantized;
-  arguments.read(quantized);
+  arguments.read(quantized, format);
   arguments.read(quantized.group_offsets, "group_offsets");
   return quantized;
 }
 
 ffi::Function make_dequantizer(const Options& options) {
   return packed([format = translating_errors([&] { return read_format(options); })](Arguments arguments) {
-    const QuantizedView quantized = read_stored(arguments);
+    const QuantizedView quantized = read_stored(arguments, format);
     TensorView out;
     arguments.read(out, "out");
     dequantize(format, quantized, out, {stream_of(out.device), {}});
@@ -31,9 +31,9 @@ ffi::Function make_converter(const Options& from) {
   const auto to = from.at("target").cast<Options>();
   return packed([formats = translating_errors([&] { return std::pair(read_format(from), read_format(to)); })](
                     Arguments arguments) {
-    const QuantizedView quantized = read_stored(arguments);
+    const QuantizedView quantized = read_stored(arguments, formats.first);
     TensorView out;
-    arguments.read(out, "out");
+    arguments.read_scales(out, formats.second);
     convert_scales(formats.first, quantized, formats.second, out, {stream_of(out.device), {}});
     return ffi::Any();
   });
@@ -65,7 +65,7 @@ std::vector<TensorView> read_list(Arguments& arguments, int count, bool transpos
 
 ffi::Function make_checker(const Options& options) {
   return packed([format = translating_errors([&] { return read_format(options); })](Arguments arguments) {
-    check_quantized(format, read_stored(arguments));
+    check_quantized(format, read_stored(arguments, format));
     return ffi::Any();
   });
 }

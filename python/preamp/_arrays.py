@@ -46,8 +46,12 @@ class Framework(abc.ABC):
     def launch(self, function: str, arguments: Arguments, written: Sequence[str] = ()) -> Arguments:
         """Runs a native function, which writes the arrays so named. Returns the arguments with their News filled.
 
-        It adds any workspace. A forward call whose only outputs are News is differentiable, if it saves its statistics.
+        It adds any workspace, and may change `arguments`.
         """
+
+    def record(self, function: str, arguments: Arguments) -> Arguments:
+        """A forward launch that can be differentiated. Its outputs are all News, and include its statistics."""
+        return self.launch(function, arguments)
 
     @abc.abstractmethod
     def empty(self, new: New, device: Any) -> Array: ...

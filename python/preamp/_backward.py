@@ -102,23 +102,22 @@ def _run(
     for name, array in inputs.items():
         if array is not None or name == "grad":
             arrays.check(name, array)
-    written = {name: arrays.claim(name, array) for name, array in outputs.items() if array is not None}
-    for name, factor in blend.items():
-        require_type(name, factor, (float, Real), "a number")
     recipe = recipe_of(options, columnwise)
-    given, updated = read_extras(
+    given, written = read_extras(
         arrays, x, scale, {"amax": amax, "random_state": random_state, "amax_group": amax_group}
     )
-    given.update({name: float(factor) for name, factor in blend.items()})
-    given.update({name: inputs.get(name) for name in ("x", "mean", "inverse_rms", "weight")})
-    given.update(out_grad=inputs["grad"], residual_out_grad=inputs["residual_grad"])
-    if inputs["residual_grad"] is not None:
-        given["residual_out"] = x
+    for name, factor in blend.items():
+        require_type(name, factor, (float, Real), "a number")
+        given[name] = float(factor)
+    given["out_grad"], given["residual_out_grad"] = inputs.pop("grad"), inputs.pop("residual_grad")
+    given.update(inputs, x_grad=like(x, "x"), residual_out=None if given["residual_out_grad"] is None else x)
+    for name, array in outputs.items():
+        if array is not None:
+            written.append("x_grad" if name == "out" else name)
+            given[written[-1]] = arrays.claim(name, array)
     if recipe.format is not None:
         given.update(quantized_results(recipe.quantizer, x.shape, 0))
-    written = {"x_grad" if name == "out" else name: array for name, array in written.items()}
-    arguments = _native.in_order("backward", {"x_grad": like(x)._replace(layout="x"), **given, **written})
-    filled = arrays.launch(recipe.backward, arguments, (*written, *updated))
+    filled = arrays.launch(recipe.backward, _native.in_order("backward", given), written)
     if recipe.format is None:
         return filled["x_grad"]
     quantized = assembled(recipe.format, filled)

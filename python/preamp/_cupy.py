@@ -1,4 +1,4 @@
-"""CuPy's arrays, which are NumPy's with a device and a stream."""
+"""CuPy's arrays, which are NumPy's with a device and a stream, and without FP8 dtypes."""
 
 import contextlib
 from collections.abc import Iterator
@@ -15,9 +15,11 @@ from preamp._numpy import NumPy
 class CuPy(NumPy):
     namespace = cupy
 
+    def dtype(self, name: str) -> Any:
+        return "uint8" if name.startswith("float8") else super().dtype(name)
+
     def to_numpy(self, array: Array) -> Any:
-        # CuPy has no kernel that could make FP8 contiguous.
-        return array.view(f"uint{8 * array.itemsize}").get().view(array.dtype)
+        return array.get()
 
     def from_numpy(self, array: Any, device: Any) -> Array:
         with self._allocating_on(device):

@@ -61,7 +61,11 @@ def run(
     given, updated = read_extras(arrays, x, scale, dict(zip(EXTRA_NAMES, extras[1:], strict=True)))
     given.update(zip(_native.INPUT_NAMES, inputs, strict=False))
     arguments = {**_results(recipe, given, copies, records), **outputs, **given, "rotation": matrix}
-    filled = arrays.launch(recipe.forward, _native.in_order("forward", arguments), (*outputs, *updated))
+    arguments = _native.in_order("forward", arguments)
+    if records:
+        filled = arrays.record(recipe.forward, arguments)
+    else:
+        filled = arrays.launch(recipe.forward, arguments, (*outputs, *updated))
 
     for name, array in statistics.items():
         if records and array is not None:

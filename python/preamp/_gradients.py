@@ -21,8 +21,8 @@ def to_save(arguments: Arguments) -> dict[str, Array]:
     return {name: arguments[name] for name in names if arguments[name] is not None and name not in unread}
 
 
-def like(array: Array) -> New:
-    return New(tuple(array.shape), dtype_name(array.dtype))
+def like(array: Array, layout: str = "") -> New:
+    return New(array.shape, dtype_name(array.dtype), layout)
 
 
 def gradients(

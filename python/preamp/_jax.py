@@ -39,13 +39,19 @@ class Jax(Framework):
         return array
 
     def launch(self, function: str, arguments: Arguments, written: Sequence[str] = ()) -> Arguments:
+        return self._apply(function, arguments, tuple(written), differentiable=False)
+
+    def record(self, function: str, arguments: Arguments) -> Arguments:
+        return self._apply(function, arguments, (), differentiable=True)
+
+    def _apply(self, function: str, arguments: Arguments, written: tuple[str, ...], differentiable: bool) -> Arguments:
         given = {
             name: value[...] if name in written else value
             for name, value in arguments.items()
             if name in written or isinstance(value, jax.Array)
         }
         fixed = tuple((name, None if name in given else value) for name, value in arguments.items())
-        results: Arguments = _compiled(function, fixed, tuple(written))(given)
+        results: Arguments = _compiled(function, fixed, written, differentiable)(given)
         for name in written:
             arguments[name][...] = results.pop(name)
         return arguments | results
@@ -67,7 +73,7 @@ framework = Jax()
 
 
 @functools.lru_cache(maxsize=1024)
-def _compiled(function: str, fixed: tuple[tuple[str, Any], ...], written: tuple[str, ...]) -> Any:
+def _compiled(function: str, fixed: tuple[tuple[str, Any], ...], written: tuple[str, ...], differentiable: bool) -> Any:
     """From the arrays that are given to those that are written, by name. `fixed` has every other argument."""
 
     def call(given: Arguments) -> Arguments:
@@ -80,7 +86,6 @@ def _compiled(function: str, fixed: tuple[tuple[str, Any], ...], written: tuple[
         )
         return results
 
-    differentiable = _native.function(function).name == "forward" and not written and "data" not in dict(fixed)
     return jax.jit(_with_gradient(function, dict(fixed), call) if differentiable else call)
 
 
@@ -97,8 +102,8 @@ def _call_on(function: str, fixed: Arguments, written: tuple[str, ...], gpu: int
         native.launch(*(fixed | imagined).values())
         return {}
     outputs |= {name: inputs[name] for name in written}
-    if (shape := native.workspace(*(fixed | imagined).values())) is not None:
-        outputs["workspace"] = New(shape, "float32")
+    if (floats := native.workspace(*(fixed | imagined).values())) is not None:
+        outputs["workspace"] = New((floats,), "float32")
     types = [jax.ShapeDtypeStruct(new.shape, np.dtype(framework.dtype(new.dtype))) for new in outputs.values()]
     if any(jax.dtypes.canonicalize_dtype(kind.dtype) != kind.dtype for kind in types):
         raise TypeError("a float64 result, as the reference back end's statistics are, needs jax_enable_x64")

@@ -51,14 +51,14 @@ BACKWARD = (
 _STORED = (*QUANTIZED, "group_offsets", "out")
 _SIGNATURES = {"forward": FORWARD, "backward": BACKWARD, "dequantize": _STORED, "convert": _STORED}
 # check: those of dequantize but out; swizzle: out, *matrices; unswizzle: *swizzled, *matrices; update: history, scale
+_BLANKS = {function: dict.fromkeys(names) for function, names in _SIGNATURES.items()}
+_BLANK_WITHOUT_FORMAT = {name: None for name in FORWARD if name not in QUANTIZED}
 
 
 def in_order(function: str, given: dict[str, Any]) -> dict[str, Any]:
     """Every argument of a function, extended if it can be, with None for those that are not given."""
-    if function not in _SIGNATURES:
-        return given
     skips = function == "forward" and "data" not in given
-    return {name: given.get(name) for name in _SIGNATURES[function] if not (skips and name in QUANTIZED)}
+    return {**(_BLANK_WITHOUT_FORMAT if skips else _BLANKS.get(function, {})), **given}
 
 
 def description(address: int, dtype: str, gpu: int | None, shape: Sequence[int], strides: Sequence[int]) -> Any:
@@ -89,11 +89,12 @@ class Function:
     def __init__(self, text: str) -> None:
         self.options: Options = json.loads(text)
         self.name: str = self.options["function"]
+        self._libraries = ["nvrtc"] * (self.name != "check") + ["cudnn"] * (self.options.get("backend") == "cudnn")
         self.launch: Callable[..., None]
         self._describe: Callable[..., Any] | None = None
+        self._count_workspace: Callable[..., int | None] | None = None
         if self.name in ("forward", "backward"):
-            both = tuple(library.make_plan(self.options))
-            self._describe, self.launch = both[:2] if self.name == "forward" else both[2:]
+            self.launch, self._describe, self._count_workspace = library.make_plan(self.options)
         elif self.name in ("check", "dequantize", "convert", "swizzle", "unswizzle", "update"):
             self.launch = getattr(library, f"make_{self.name}")(self.options)
         else:
@@ -104,16 +105,13 @@ class Function:
         assert self._describe is not None
         return Outputs.read(self._describe(*arguments))
 
-    def workspace(self, *arguments: Any) -> tuple[int, ...] | None:
-        """The shape of its floats."""
-        spec = self._describe and self._describe(*arguments)[5]
-        return None if spec is None else tuple(spec[0])
+    def workspace(self, *arguments: Any) -> int | None:
+        """Its floats."""
+        return None if self._count_workspace is None else self._count_workspace(*arguments)
 
     def load_gpu_libraries(self) -> None:
-        if self.name != "check":
-            load_library("nvrtc")
-        if self.options.get("backend") == "cudnn":
-            load_library("cudnn")
+        for name in self._libraries:
+            load_library(name)
 
 
 function = functools.lru_cache(maxsize=2048)(Function)

@@ -42,8 +42,8 @@ class NumPy(Framework):
                     value = filled[name] = self._allocate(value, arguments)
                 if isinstance(value, kind):
                     described[name] = self._describe(value)
-            if (shape := native.workspace(*described.values())) is not None:
-                workspace = self.namespace.empty(shape, "float32")
+            if (floats := native.workspace(*described.values())) is not None:
+                workspace = self.namespace.empty(floats, "float32")
                 described["workspace"] = self._describe(workspace)
             native.launch(*described.values())
         return filled

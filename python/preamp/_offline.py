@@ -37,8 +37,8 @@ class Offline(Framework):
         native.load_gpu_libraries()
         filled = {name: self.empty(value) if isinstance(value, New) else value for name, value in arguments.items()}
         described = {name: getattr(value, "description", value) for name, value in filled.items()}
-        if (shape := native.workspace(*described.values())) is not None:
-            described["workspace"] = self.empty(New(shape, "float32")).description
+        if (floats := native.workspace(*described.values())) is not None:
+            described["workspace"] = self.empty(New((floats,), "float32")).description
         native.launch(*described.values())
         self.last_launch = function, filled
         return filled

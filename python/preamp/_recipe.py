@@ -46,10 +46,9 @@ def recipe_of(options: tuple[Any, ...], columnwise: Columnwise | None = None, ow
     if is_tracing():
         return Recipe(*arguments)
     try:
-        hash(arguments)
-    except TypeError:
+        return _cached_recipe(*arguments)
+    except TypeError:  # an option has no hash, or this will say again what is wrong with it
         return Recipe(*arguments)
-    return _cached_recipe(*arguments)
 
 
 def input_names(call: str) -> tuple[str, ...]:

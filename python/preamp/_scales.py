@@ -10,9 +10,14 @@ from preamp._arrays import Array, Framework, New
 from preamp._checks import dtype_name, require_type
 from preamp._frameworks import framework_of
 from preamp._options import Format, as_format
-from preamp._tracing import constant, is_concrete
+from preamp._tracing import constant, is_concrete, is_tracing
 
 _MOST_SWIZZLED_BYTES = 2**40
+# By whether the matrices are column-wise.
+_SWIZZLE, _UNSWIZZLE = (
+    [_native.function_text(name, _native.option("transposed", each)) for each in (False, True)]
+    for name in ("swizzle", "unswizzle")
+)
 
 
 def swizzle_scales(scales: Array | Sequence[Array], *, columnwise: bool = False) -> Any:
@@ -25,13 +30,14 @@ def swizzle_scales(scales: Array | Sequence[Array], *, columnwise: bool = False)
         return []
     arrays = framework_of("scales", parts[0])
     # Checking each one would double the time of a long list. The C++ library checks what is in them.
-    for part in {type(part): part for part in parts}.values():
+    for part in parts if len(set(map(type, parts))) > 1 else parts[:1]:
         arrays.check("scales", part)
     sizes = [_swizzled_bytes(part.shape, columnwise) for part in parts]
-    if is_concrete(total := sum(sizes)) and total > _MOST_SWIZZLED_BYTES:
+    total = sum(sizes)
+    if not is_tracing() and type(total) is int and total > _MOST_SWIZZLED_BYTES:
         raise ValueError(f"scales must have at most 2^40 elements with their padding, got {total}")
     arguments = {"out": New((total,), dtype_name(parts[0].dtype)), **_numbered("scales", parts)}
-    buffer = arrays.launch(_function("swizzle", columnwise), arguments)["out"]
+    buffer = arrays.launch(_SWIZZLE[bool(columnwise)], arguments)["out"]
     return arrays.split(buffer, sizes) if parts is scales else buffer
 
 
@@ -49,7 +55,7 @@ def unswizzle_scales(
         if is_concrete(*shape, *part.shape) and shape[0] * shape[1] > math.prod(part.shape):
             raise ValueError(f"scales must have room for shape {list(shape)}, got shape {list(part.shape)}")
     results = _numbered("out", arrays.matrices_like(parts[0], shapes))
-    filled = arrays.launch(_function("unswizzle", columnwise), {**_numbered("scales", parts), **results})
+    filled = arrays.launch(_UNSWIZZLE[bool(columnwise)], {**_numbered("scales", parts), **results})
     plain = [filled[name] for name in results]
     return plain if parts is scales else plain[0]
 
@@ -72,19 +78,16 @@ def update_scales(
     arrays.launch(_native.function_text("update", as_format(format)._text, *options), arguments, tuple(arguments))
 
 
-def _function(name: str, columnwise: bool) -> str:
-    return _native.function_text(name, '{"transposed": true}' if columnwise else '{"transposed": false}')
-
-
 def _swizzled_bytes(shape: Sequence[int], columnwise: bool) -> int:
     """Or 0 for a shape that the C++ library will refuse."""
     if len(shape) != 2:
         return 0
-    return (shape[1 if columnwise else 0] + 127) // 128 * ((shape[0 if columnwise else 1] + 3) // 4) * 512
+    rows, blocks = shape[::-1] if columnwise else shape
+    return (rows + 127) // 128 * ((blocks + 3) // 4) * 512
 
 
 def _numbered(name: str, values: Sequence[Any]) -> dict[str, Any]:
-    return dict(zip(_names(name, len(values)), values, strict=True))
+    return {name: values[0]} if len(values) == 1 else dict(zip(_names(name, len(values)), values, strict=True))
 
 
 @constant

@@ -22,7 +22,7 @@ Result = TypeVar("Result")
 
 def is_concrete(*sizes: Any) -> bool:
     """Whether comparing these sizes would tie no trace to their values."""
-    return not is_tracing() and all(type(size).__name__ != "SymInt" for size in sizes)
+    return not is_tracing() and "SymInt" not in [type(size).__name__ for size in sizes]
 
 
 def constant(function: Callable[..., Result]) -> Callable[..., Result]:
@@ -31,10 +31,9 @@ def constant(function: Callable[..., Result]) -> Callable[..., Result]:
 
     def folded(*arguments: Any) -> Result:
         try:
-            hash(arguments)
-        except TypeError:
+            return cached(*arguments)
+        except TypeError:  # an argument has no hash, or the function will say again what is wrong with it
             return function(*arguments)
-        return cached(*arguments)
 
     # What torch.compiler.assume_constant_result does, without the second that it takes to import the compiler.
     folded._dynamo_marked_constant = True  # type: ignore[attr-defined]

@@ -45,7 +45,7 @@ constexpr Connection kBackwardPorts[] = {{{2101}, kX},         {{2102}, kRowMean
                                          {{2104}, kY},         {{2105}, kGain},    {{2107}, kGainGrad},
                                          {{2108}, kShiftGrad}, {{2109}, kXGrad}};
 
-// A port's id is its number; these two are no ports.
+// A tensor's id is one more than its port's number, or than one of these, since cuDNN takes 0 for none.
 constexpr std::int64_t kEpsId = kPorts;
 constexpr std::int64_t kUnscaledId = kPorts + 1;
 
@@ -119,7 +119,7 @@ Descriptor Graph::described(std::int64_t id, DType type, std::array<std::int64_t
   const std::array<std::int64_t, 4> sizes{shape[0], shape[1], 1, 1};
   const std::array<std::int64_t, 4> strides{shape[1], 1, shape[1], shape[1]};
   return parts_.emplace_back(Kind::tensor)
-      .set(kTensorId, id)
+      .set(kTensorId, id + 1)
       .set(kTensorType, code_of(type))
       .set(kTensorAlignment, std::int64_t{16})
       .set_all<std::int64_t>(kTensorShape, sizes)
@@ -174,12 +174,12 @@ bool Graph::choose_plan(const Descriptor& graph, int mode) {
 }
 
 void Graph::run(const Addresses& addresses, float eps, void* workspace, Handle stream) const {
-  std::array<std::int64_t, kPorts + 1> ids{kEpsId};
+  std::array<std::int64_t, kPorts + 1> ids{kEpsId + 1};
   std::array<void*, kPorts + 1> used{&eps};
   std::size_t count = problem_.backward ? 0 : 1;
   for (int port = 0; port < kPorts; ++port) {
     if (problem_.type[port] == DType::none) continue;
-    ids[count] = port;
+    ids[count] = port + 1;
     used[count++] = addresses[port];
   }
   Descriptor pack(Kind::variant_pack);

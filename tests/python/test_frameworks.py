@@ -34,7 +34,10 @@ class Arrays:
         array = to_numpy(tensor).copy()
         if self.name == "jax":
             return jax.device_put(array, jax.devices(self.device)[0])
-        return pytest.importorskip("cupy").asarray(array) if self.name == "cupy" else array
+        return pytest.importorskip("cupy").asarray(self.storable(array)) if self.name == "cupy" else array
+
+    def storable(self, array):
+        return array.view("uint8") if self.name == "cupy" and "float8" in array.dtype.name else array
 
     def writable(self, tensor):
         return jax.new_ref(self.of(tensor)) if self.name == "jax" else self.of(tensor)
@@ -46,7 +49,7 @@ class Arrays:
                 continue
             assert type(a).__module__.startswith(self.name)
             bits = f"uint{8 * b.itemsize}"
-            got, wanted = a.view(bits).get().view(a.dtype) if self.name == "cupy" else np.asarray(a[...]), to_numpy(b)
+            got, wanted = a.get() if self.name == "cupy" else np.asarray(a[...]), self.storable(to_numpy(b))
             assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
             np.testing.assert_array_equal(got.view(bits), wanted.view(bits))
 

@@ -23,11 +23,8 @@ SECOND_DERIVATIVE = "preamp has no second derivative, so its backward pass canno
 
 
 class Torch(Framework):
-    def check(self, name: str, array: Any, differentiable: bool = False) -> None:
-        check_tensor(name, array, differentiable)
-
-    def claim(self, name: str, array: Any) -> Tensor:
-        return claim(name, array)
+    check = staticmethod(check_tensor)  # type: ignore[assignment]
+    claim = staticmethod(claim)  # type: ignore[assignment]
 
     def launch(self, function: str, arguments: Arguments, written: Sequence[str] = ()) -> Arguments:
         if is_tracing():
@@ -37,9 +34,10 @@ class Torch(Framework):
             return (
                 arguments if _native.function(function).name == "check" else call_operator(function, arguments, written)
             )
-        if "x" in arguments and self.records(arguments.values(), True):
-            return call_operator(function, arguments, written)
-        return launch(function, dict(arguments), [name for name, value in arguments.items() if type(value) is New])
+        return launch(function, arguments, [name for name, value in arguments.items() if type(value) is New])
+
+    def record(self, function: str, arguments: Arguments) -> Arguments:
+        return call_operator(function, arguments, ())
 
     def empty(self, new: New, device: Any) -> Tensor:
         return allocate(new, {}, torch.empty(0, device=device))

@@ -15,7 +15,7 @@ def allocate(new: New, arguments: Arguments, anchor: Tensor) -> Tensor:
     dtype = getattr(torch, new.dtype)
     if new.layout == ALIGNED:
         return anchor.new_empty_strided(new.shape, aligned_strides(new.shape), dtype=dtype)
-    if new.layout and not arguments[new.layout].is_contiguous():
+    if new.layout:
         return torch.empty_like(arguments[new.layout], dtype=dtype)
     return anchor.new_empty(new.shape, dtype=dtype)
 
@@ -24,7 +24,10 @@ def anchor_of(arguments: Arguments) -> Tensor:
     """The tensor whose device the others must share."""
     if arguments.get("x") is not None:
         return arguments["x"]  # type: ignore[no-any-return]
-    return next(value for value in arguments.values() if isinstance(value, Tensor))
+    for value in arguments.values():
+        if isinstance(value, Tensor):
+            return value
+    raise TypeError("a launch must have a tensor, got none")
 
 
 def launch(function: str, arguments: Arguments, news: list[str]) -> Arguments:
@@ -38,8 +41,8 @@ def launch(function: str, arguments: Arguments, news: list[str]) -> Arguments:
     if groups is not None:
         arguments["amax_group"] = None
     try:
-        if (shape := native.workspace(*arguments.values())) is not None:
-            workspace = arguments["workspace"] = anchor.new_empty(shape, dtype=torch.float32)
+        if (floats := native.workspace(*arguments.values())) is not None:
+            workspace = arguments["workspace"] = anchor.new_empty(floats, dtype=torch.float32)
             if groups is not None:
                 arguments["amax_group"] = functools.partial(_reduce_words, groups, workspace)
         native.launch(*arguments.values())
@@ -60,4 +63,4 @@ def _reduce_words(groups: str, floats: Tensor, start: int, end: int) -> None:
 
     words = floats.view(-1)[start:end].view(torch.int32)
     for name in groups.split(","):
-        dist.all_reduce(words, dist.ReduceOp.MAX, _resolve_process_group(name))
+        dist.all_reduce(words, dist.ReduceOp.MAX, _resolve_process_group(name))  # type: ignore[arg-type]

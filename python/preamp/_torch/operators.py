@@ -34,11 +34,16 @@ def call_operator(function: str, arguments: Arguments, written: Sequence[str]) -
     roles = tuple((name, _role(value, name in written or name in news)) for name, value in filled.items())
     reads, writes = ([filled[name] for name, role in roles if role == wanted] for wanted in (_READ, _WRITE))
     if written:
-        torch.ops.preamp.call_into(function, _roles_text(roles), reads, writes)
+        torch.ops.preamp.call_into(function, _roles_text(roles), _as_bytes(reads), _as_bytes(writes))
     else:
         sizes = [size for name in news for size in arguments[name].shape]
         filled.update(zip(news, torch.ops.preamp.call(function, _roles_text(roles), reads, sizes), strict=True))
     return filled
+
+
+def _as_bytes(tensors: list[Tensor]) -> list[Tensor]:
+    """Inductor cannot compile an operator that writes in place and has an E8M0 tensor."""
+    return [tensor.view(torch.uint8) if tensor.dtype is torch.float8_e8m0fnu else tensor for tensor in tensors]
 
 
 def _role(value: Any, is_output: bool) -> Any:

@@ -43,19 +43,19 @@ def run(
         columnwise is False and valid_rows is None and group_offsets is None and amax is None and random_state is None
     )
     records = False
-    key: Any = (options, scale is None)
+    parts = [options, scale is None]
     for tensor in inputs:
         if tensor is None:
-            key += (None,)
+            parts.append(None)
             continue
         if (type(tensor) is not Tensor and type(tensor) is not Parameter) or tensor.is_neg():
             return _indirectly(options, inputs, extras, scale, out, unquantized, residual_out, mean, inverse_rms)
-        key += (tensor.dtype,)
+        parts.append(tensor.dtype)
         if tensor.requires_grad:
             records = is_grad_enabled()
-            key += (tensor.shape,)
+            parts.append(tensor.shape)
     try:
-        key += (x.shape, x.stride(), x.device)
+        key: Any = (*parts, x.shape, x.stride(), x.get_device())
         plan = _plans.get(key) if plain else None
     except (AttributeError, TypeError, RuntimeError):
         key = plan = None
