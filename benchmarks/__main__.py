@@ -4,26 +4,29 @@ import argparse
 import importlib.metadata
 import itertools
 import json
+import math
 import os
 import platform
 import re
+import secrets
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from benchmarks import first_call, list_report, norm_report, report, timing
+from benchmarks import first_call, list_report, norm_report, report, sweep_report, timing
 from benchmarks.cases import CHAINS, CPU_ONLY_CHAINS, cases
 from benchmarks.contenders import CONTENDERS, installed
-from benchmarks.measure import AnyCase, ListedCase, gemm_rate, measure, roof_rate
+from benchmarks.measure import AnyCase, ListedCase, empty_launch, gemm_rate, measure, roof_rate, through_cpp
 from benchmarks.norm_cases import norm_cases
 from benchmarks.rotations import rotation_cases
+from benchmarks.sweep import DrawnCase, drawn_cases
 from benchmarks.training import training_cases
 
 DISTRIBUTIONS = {"flashinfer": "flashinfer-python", "cudnn": "nvidia-cudnn-frontend", "quack": "quack-kernels"}
 LISTED_SUITES: dict[str, Callable[[str], Sequence[AnyCase]]] = {"rotations": rotation_cases, "training": training_cases}
-SUITES = ["chains", "norms", *LISTED_SUITES]
+SUITES = ["chains", "norms", *LISTED_SUITES, "sweep"]
 MODEL_WIDTHS = [2880, 4096, 5120, 7168, 8192]
 # (rows, width). Tuning torch.compile takes seconds a case, so some row counts have one width only.
 DEFAULT_SHAPES = {
@@ -40,6 +43,11 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--widths", type=int, nargs="+")
     parser.add_argument("--chains", default="", help="a regular expression that names must contain")
     parser.add_argument("--peers", nargs="*", choices=list(CONTENDERS)[1:], help="by default, all that are installed")
+    parser.add_argument(
+        "--seed", type=int, default=secrets.randbelow(10**6), help="of the sweep; by default a fresh one"
+    )
+    parser.add_argument("--draws", type=int, default=200, help="cases of the sweep")
+    parser.add_argument("--cpp", type=Path, help="the program that times the sweep through C++")
     parser.add_argument("--processes", type=int, default=min(os.cpu_count() or 1, 16), help="that compile for a GPU")
     parser.add_argument("--output", type=Path, default=Path("build/benchmark"), help="a folder")
     return parser.parse_args()
@@ -63,7 +71,9 @@ def choose_cases(arguments: argparse.Namespace, suite: str) -> list[AnyCase]:
         shapes = list(itertools.product(arguments.rows or [32, 16384], arguments.widths or MODEL_WIDTHS))
     chains = CHAINS if device == "cuda" else CHAINS + CPU_ONLY_CHAINS
     every: Sequence[AnyCase]
-    if suite in LISTED_SUITES:
+    if suite == "sweep":
+        every = drawn_cases(device, arguments.seed, arguments.draws)
+    elif suite in LISTED_SUITES:
         every = LISTED_SUITES[suite](device)
     else:
         every = (
@@ -90,11 +100,18 @@ def run_suite(arguments: argparse.Namespace, suite: str, chosen: list[AnyCase]) 
         if isinstance(case, ListedCase):
             roof = case.bytes_moved / results["roof_bytes_per_us"]
             record["goal_us"] = case.goal(roof, record["elementwise_us"], results.get("flops_per_us", 0))
+    if drawn := [case for case in chosen if isinstance(case, DrawnCase)]:
+        results |= {"seed": arguments.seed, "empty_us": empty_launch(device)}
+        times = through_cpp(drawn, arguments.cpp) if arguments.cpp else [math.nan] * len(drawn)
+        for case, record, time in zip(drawn, results["cases"], times, strict=True):
+            record |= {"large": case.is_large, "cpp_us": None if math.isnan(time) else time}
 
     arguments.output.mkdir(parents=True, exist_ok=True)
     rounded = json.loads(json.dumps(results), parse_float=lambda text: round(float(text), 2))
     path = arguments.output / (device if suite == "chains" else f"{device}-{suite}")
     path.with_suffix(".json").write_text(json.dumps(rounded) + "\n")
+    if suite == "sweep":
+        return sweep_report.write(rounded, path.with_suffix(".md"))
     if suite in LISTED_SUITES:
         return list_report.write(rounded, path.with_suffix(".md"), suite.capitalize())
     return (norm_report.write if suite == "norms" else report.write)(rounded, arguments.output)

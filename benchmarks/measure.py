@@ -7,8 +7,10 @@ import math
 import multiprocessing
 import os
 import queue
+import subprocess
 import sys
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -19,11 +21,12 @@ from benchmarks.contenders import CONTENDERS, Call
 from benchmarks.norm_cases import NormCase
 from benchmarks.norm_contenders import NORM_CONTENDERS
 from benchmarks.rotations import RotationCase
+from benchmarks.sweep import DrawnCase
 from benchmarks.training import TrainingCase
 
 Record = dict[str, Any]
-AnyCase = Case | NormCase
-ListedCase = RotationCase | TrainingCase  # these know their contenders and their goals
+AnyCase = Case | NormCase | DrawnCase
+ListedCase = RotationCase | TrainingCase | DrawnCase  # these know their contenders and their goals
 
 
 def roof_rate(device: str) -> float:
@@ -33,6 +36,17 @@ def roof_rate(device: str) -> float:
     calls = [functools.partial(torch.neg, x, out=out) for x, out in zip(sets, outs, strict=True)]
     moved = 2 * sets[0].nbytes
     return moved / (timing.replayed(calls, moved) if device == "cuda" else timing.on_host(calls, INPUT_SETS))
+
+
+def empty_launch(device: str) -> float:
+    """Microseconds of an elementwise kernel on one element."""
+    calls = [torch.ones(1, device=device).neg for _ in range(INPUT_SETS)]
+    return timing.replayed(calls, 8) if device == "cuda" else timing.on_host(calls, 200)
+
+
+def through_cpp(cases: Sequence[DrawnCase], program: Path) -> list[float]:
+    lines = "\n".join(case.for_cpp() for case in cases)
+    return [float(time) for time in subprocess.check_output([program, cases[0].device], input=lines, text=True).split()]
 
 
 def gemm_rate() -> float:

@@ -1,112 +1,132 @@
-// Times calls through the C++ interface, on a stream and without a graph, at shapes that nothing was tuned to.
+// Times calls through the C++ interface, on a stream and without a graph. It reads a case from each line of its input,
+// as benchmarks/sweep.py writes them, and prints the microseconds of each.
 #include <algorithm>
 #include <array>
 #include <chrono>
-#include <cstdio>
 #include <functional>
+#include <iostream>
 #include <random>
+#include <utility>
 
+#include "preamp/scales.h"
 #include "tests/cpp/memory.h"
 
 namespace preamp {
 namespace {
 
-struct Chain {
-  const char* name;
-  Recipe recipe;
-  bool residual;
-  DType dtype = DType::bfloat16;
-  Task task = Task::transform;
+constexpr int kSets = 4;
+constexpr int kMostInputs = 4;
+
+struct Case {
+  std::string operation;
+  std::string format;
+  TensorSpec x{DType::none, {0, 0}};
+  bool backward = false;
+  bool residual = false;
+  int rotate = 0;  // negative for the whole row
+  bool measured = false;
+  bool columnwise = false;
+
+  [[nodiscard]] Recipe recipe() const {
+    Recipe recipe;
+    if (operation == "silu") recipe.gate = Activation::silu;
+    if (operation.ends_with("norm")) recipe.norm = Norm{from_name<NormKind>(operation, "operation")};
+    if (rotate != 0) recipe.rotation = rotate < 0 ? Rotation{} : Rotation{rotate};
+    if (format != "none") recipe.format = Format{from_name<FormatKind>(format, "format")};
+    if (columnwise) recipe.columnwise = Columnwise{};
+    return recipe;
+  }
 };
 
-/// Random signs and digits, with exponents that are ordinary whichever of the three dtypes reads them.
-TensorView random_tensor(support::Memory& memory, const TensorSpec& spec) {
-  static std::minstd_rand generator;
-  static std::vector<std::uint16_t> bits;
-  while (std::ssize(bits) * 2 < spec.bytes()) bits.push_back(0x3e00 | (generator() & 0x81ff));
-  return memory.holding(spec, bits);
+std::vector<Case> read_cases() {
+  std::vector<Case> cases;
+  Case next;
+  for (std::string dtype; std::cin >> next.operation >> next.format >> dtype >> next.backward >> next.residual >>
+                          next.rotate >> next.measured >> next.columnwise >> next.x.shape[0] >> next.x.shape[1];) {
+    next.x.dtype = from_name<DType>(dtype, "dtype");
+    cases.push_back(next);
+  }
+  return cases;
+}
+
+/// Random signs and digits, with exponents that are ordinary whichever dtype reads them.
+TensorView random_pool(support::Memory& memory, std::int64_t bytes) {
+  constexpr std::size_t kPeriod = 1000003;
+  std::minstd_rand generator;
+  std::vector<std::uint16_t> bits(bytes / 2);
+  for (std::size_t i = 0; i < bits.size(); ++i)
+    bits[i] = i < kPeriod ? 0x3e00 | (generator() & 0x81ff) : bits[i - kPeriod];
+  return memory.holding({DType::uint8, {bytes}}, bits);
+}
+
+/// `input(spec)` gives a random tensor.
+template <class Input>
+std::function<void()> prepare(const Case& job, const Plan& plan, support::Memory& memory, Input input) {
+  const auto allocate = [&](const TensorSpec& spec) { return memory.empty(spec); };
+  const Recipe& recipe = plan.recipe();
+  Operands operands{.x = input(job.x)};
+  if (job.operation == "swizzle") {
+    return [x = operands.x, out = allocate({job.x.dtype, {swizzled_bytes(job.x.shape)}})] {
+      swizzle_scales({&x, 1}, out);
+    };
+  }
+  const TensorSpec vector{job.x.dtype, {job.x.shape[1]}};
+  if (recipe.gate || job.residual) (recipe.gate ? operands.up : operands.residual) = input(job.x);
+  if (recipe.norm) operands.weight = TensorView::dense(operands.x.data, vector, operands.x.device);
+  if (job.operation == "layer_norm") operands.bias = operands.weight;
+  if (recipe.format && has_tensor_scale(recipe.format->kind) && !job.measured) operands.scale_value = 0.02F;
+  Launch launch = support::add_outputs(plan.outputs(operands), operands, allocate);
+  if (job.backward) support::add_statistics(plan, operands, allocate);
+  plan.run(operands, launch);
+  if (job.operation == "dequantize" && recipe.format)
+    return [=, format = *recipe.format, out = allocate(job.x)] { dequantize(format, operands.quantized, out); };
+  if (!job.backward) return [=, &plan] { plan.run(operands, launch); };
+  Gradients gradients = support::all_gradients(operands, input(job.x), allocate);
+  if (job.residual) gradients.residual_out = input(job.x);
+  launch.workspace = allocate(plan.backward_workspace(operands, gradients));
+  return [=, &plan] { plan.backward(operands, gradients, launch); };
 }
 
 /// The median microseconds a call.
-double time_calls(const Chain& chain, const Dims& shape, DeviceKind device) {
-  support::Memory memory(device);
-  const Plan plan(chain.recipe);
-  const auto input = [&](bool wanted, const Dims& dims) {
-    return wanted ? random_tensor(memory, {chain.dtype, dims}) : TensorView{};
+double time_calls(const Case& job, const TensorView& pool) {
+  support::Memory memory(pool.device.kind);
+  const Plan plan(job.recipe());
+  auto* unused = static_cast<std::byte*>(pool.data);
+  const auto input = [&](const TensorSpec& spec) {
+    return TensorView::dense(std::exchange(unused, unused + round_up<std::int64_t>(spec.bytes(), 256)), spec,
+                             pool.device);
   };
-  const auto allocate = [&](const TensorSpec& spec) { return memory.empty(spec); };
-  std::array<std::function<void()>, 4> sets;
-  for (auto& set : sets) {
-    Operands operands{.x = input(true, shape),
-                      .up = input(chain.recipe.gate.has_value(), shape),
-                      .residual = input(chain.residual, shape),
-                      .weight = input(chain.recipe.norm.has_value(), {shape.back()})};
-    Launch launch = support::add_outputs(plan.outputs(operands), operands, allocate);
-    set = [=, &plan] { plan.run(operands, launch); };
-    if (chain.task != Task::backward) continue;
-    support::add_statistics(plan, operands, allocate);
-    plan.run(operands, launch);
-    Gradients gradients = support::all_gradients(operands, input(true, shape), allocate);
-    gradients.residual_out = input(chain.residual, shape);
-    launch.workspace = allocate(plan.backward_workspace(operands, gradients));
-    set = [=, &plan] { plan.backward(operands, gradients, launch); };
-  }
-  const int calls = device == DeviceKind::cuda || shape[0] < 100 ? 200 : 4;
+  std::array<std::function<void()>, kSets> sets;
+  for (auto& set : sets) set = prepare(job, plan, memory, input);
+  const std::int64_t budget = pool.device.kind == DeviceKind::cuda ? std::int64_t{1} << 32 : 1 << 22;
+  const std::int64_t calls = kSets * std::clamp<std::int64_t>(budget / kSets / job.x.bytes(), 1, 50);
   std::array<double, 7> times{};
   for (double& time : times) {
     const auto start = std::chrono::steady_clock::now();
-    for (int call = 0; call < calls; ++call) sets[call % 4]();
+    for (std::int64_t call = 0; call < calls; ++call) sets[call % kSets]();
     memory.synchronize();
-    time = std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count() / calls;
+    const std::chrono::duration<double, std::micro> taken = std::chrono::steady_clock::now() - start;
+    time = taken.count() / static_cast<double>(calls);
   }
   std::ranges::sort(times);
   return times[times.size() / 2];
 }
 
-void print_table(DeviceKind device) {
-  const Chain chains[] = {
-      {"rms_norm", {.norm = Norm{}}, false},
-      {"rms_norm (float32)", {.norm = Norm{}}, false, DType::float32},
-      {"layer_norm, int8_row (float16)",
-       {.norm = Norm{NormKind::layer}, .format = Format{FormatKind::int8_row}},
-       false,
-       DType::float16},
-      {"gelu, mxfp8", {.gate = Activation::gelu, .format = Format{FormatKind::mxfp8}}, false},
-      {"H256", {.rotation = Rotation{256}}, false},
-      {"hadamard", {.rotation = Rotation{}}, false},
-      {"rms_norm, hadamard, fp8_row (float16)",
-       {{}, Norm{}, Rotation{}, Format{FormatKind::fp8_row}},
-       false,
-       DType::float16},
-      {"nvfp4, measured scale", {.format = Format{FormatKind::nvfp4}}, false},
-      {"rms_norm, mxfp8, both copies",
-       {.norm = Norm{}, .format = Format{FormatKind::mxfp8}, .columnwise = Columnwise{}},
-       false},
-      {"add, rms_norm, H32, mxfp4", {{}, Norm{}, Rotation{32}, Format{FormatKind::mxfp4}}, true},
-      {"rms_norm backward", {.norm = Norm{}}, false, DType::bfloat16, Task::backward},
-      {"add, layer_norm backward (float16)", {.norm = Norm{NormKind::layer}}, true, DType::float16, Task::backward},
-      {"gelu backward", {.gate = Activation::gelu}, false, DType::bfloat16, Task::backward},
-  };
-  const std::int64_t scale = device == DeviceKind::cuda ? 4 : 1;
-  const Dims shapes[] = {{5, 3584}, {15000 * scale, 768}, {3000 * scale, 3584}, {750 * scale, 14336}};
-  std::printf("| Chain |");
-  for (const Dims& shape : shapes) std::printf(" [%ld, %ld] |", shape[0], shape[1]);
-  std::printf("\n| --- | --- | --- | --- | --- |\n");
-  for (const Chain& chain : chains) {
-    std::printf("| %s |", chain.name);
-    for (const Dims& shape : shapes) std::printf(" %.1f |", time_calls(chain, shape, device));
-    std::printf("\n");
-  }
+void time_cases(DeviceKind device) {
+  const std::vector<Case> cases = read_cases();
+  std::int64_t largest = 0;
+  for (const Case& job : cases) largest = std::max(largest, round_up<std::int64_t>(job.x.bytes(), 256));
+  support::Memory memory(device);
+  const TensorView pool = random_pool(memory, largest * kSets * kMostInputs);
+  for (const Case& job : cases) std::cout << time_calls(job, pool) << '\n';
 }
 
 }  // namespace
 }  // namespace preamp
 
-int main() try {
-  const bool gpu = preamp::support::has_gpu();
-  std::printf("Microseconds a call on the %s\n\n", gpu ? "GPU" : "CPU");
-  preamp::print_table(gpu ? preamp::DeviceKind::cuda : preamp::DeviceKind::cpu);
+int main(int count, char** arguments) try {
+  preamp::time_cases(preamp::from_name<preamp::DeviceKind>(count == 2 ? arguments[1] : "", "the argument"));
 } catch (const std::exception& error) {
-  std::fprintf(stderr, "%s\n", error.what());
+  std::cerr << error.what() << '\n';
   return 1;
 }

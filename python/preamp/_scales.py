@@ -37,7 +37,7 @@ def swizzle_scales(scales: Array | Sequence[Array], *, columnwise: bool = False)
     if not is_tracing() and type(total) is int and total > _MOST_SWIZZLED_BYTES:
         raise ValueError(f"scales must have at most 2^40 elements with their padding, got {total}")
     arguments = {"out": New((total,), dtype_name(parts[0].dtype)), **_numbered("scales", parts)}
-    buffer = arrays.launch(_SWIZZLE[bool(columnwise)], arguments)["out"]
+    buffer = arrays.launch(_SWIZZLE[1 if columnwise else 0], arguments)["out"]
     return arrays.split(buffer, sizes) if parts is scales else buffer
 
 
@@ -55,7 +55,7 @@ def unswizzle_scales(
         if is_concrete(*shape, *part.shape) and shape[0] * shape[1] > math.prod(part.shape):
             raise ValueError(f"scales must have room for shape {list(shape)}, got shape {list(part.shape)}")
     results = _numbered("out", arrays.matrices_like(parts[0], shapes))
-    filled = arrays.launch(_UNSWIZZLE[bool(columnwise)], {**_numbered("scales", parts), **results})
+    filled = arrays.launch(_UNSWIZZLE[1 if columnwise else 0], {**_numbered("scales", parts), **results})
     plain = [filled[name] for name in results]
     return plain if parts is scales else plain[0]
 

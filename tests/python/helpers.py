@@ -53,7 +53,8 @@ def channels_last(tensor):
 
 
 def bytes_of(tensor):
-    return tensor.view(torch.uint8 if tensor.itemsize == 1 else tensor.dtype).flatten().contiguous().view(torch.uint8)
+    items = tensor.view(torch.uint8 if tensor.itemsize == 1 else tensor.dtype).flatten()
+    return items.clone(memory_format=torch.contiguous_format).view(torch.uint8)
 
 
 def scale_buffer(q):

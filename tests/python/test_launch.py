@@ -7,6 +7,7 @@ import torch
 
 import preamp
 from helpers import activations, assert_same_bits, randn
+from programs import PROGRAMS, assert_same_results, inputs_of
 
 pytestmark = pytest.mark.gpu
 
@@ -146,3 +147,53 @@ def test_wide_rows_on_several_streams_at_once():
             results.append(preamp.layer_norm(x))
     torch.cuda.synchronize()
     assert all(map(torch.equal, results, expected * 5))
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_every_call_starts_cold_in_a_capture_and_runs_on_threads_with_their_own_streams(name):
+    """Other tests give these programs bfloat16, so most of the kernels are new to this process."""
+    sets = [[tensor.half() for tensor in inputs_of(131, "cuda")] for _ in range(4)]
+    held = [torch.zeros_like(tensor) for tensor in sets[0]]
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        captured = PROGRAMS[name](*held)
+    expected = [PROGRAMS[name](*inputs) for inputs in sets]
+    for inputs, results in zip(sets, expected, strict=True):
+        torch._foreach_copy_(held, inputs)
+        graph.replay()
+        assert_same_results(captured, results)
+
+    def behind_a_slow_producer(inputs):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            late = [torch.zeros_like(tensor) for tensor in inputs]
+            torch.cuda._sleep(5_000_000)
+            torch._foreach_copy_(late, inputs)
+            return PROGRAMS[name](*late), late
+
+    torch.cuda.synchronize()
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(behind_a_slow_producer, sets))
+    torch.cuda.synchronize()
+    assert_same_results(tuple(results for results, _ in found), tuple(expected))
+
+
+EARLY_SIGNAL = """
+extern "C" __global__ void copy_late(unsigned* to, const unsigned* from, int count) {
+  asm volatile("griddepcontrol.launch_dependents;");
+  for (long long start = clock64(); clock64() - start < 1000000;) {}
+  for (int i = threadIdx.x; i < count; i += blockDim.x) to[i] = from[i];
+}
+"""
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_every_call_waits_for_a_producer_that_signals_early(name):
+    if torch.cuda.get_device_capability() < (9, 0):
+        pytest.skip("needs dependent launch")
+    cupy = pytest.importorskip("cupy")
+    inputs = inputs_of(131, "cuda")
+    expected, source = PROGRAMS[name](*inputs), torch.cat([tensor.flatten() for tensor in inputs])
+    late = torch.zeros_like(source)
+    parts = [part.view_as(tensor) for part, tensor in zip(late.split([t.numel() for t in inputs]), inputs, strict=True)]
+    arguments = (late.data_ptr(), source.data_ptr(), cupy.int32(source.nbytes // 4))
+    cupy.RawKernel(EARLY_SIGNAL, "copy_late")((1,), (256,), arguments)
+    assert_same_results(PROGRAMS[name](*parts), expected)

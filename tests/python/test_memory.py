@@ -130,3 +130,26 @@ def test_the_last_row_of_a_huge_tensor(shape):
     last = preamp.rms_norm(x[-1:], quantize="mxfp8")
     assert_same_bits((q.data[-1:], q.scales[-len(last.scales) :]), (last.data, last.scales))
     assert_same_bits(q.dequantize(out=x)[-1:], last.dequantize(x.dtype))
+
+
+@pytest.mark.gpu
+def test_every_other_operation_past_2_to_the_32_elements():
+    x = torch.randn(2**20 + 128, 4096, dtype=torch.bfloat16, device="cuda")
+    for call in (
+        lambda x: preamp.glu(x, x, rotate=32),
+        preamp.hadamard,
+        lambda x: preamp.layer_norm(x, residual=x, quantize="int8_row")[0].data,
+        lambda x: preamp.quantize(x, "nvfp4", scale=0.01).data,
+        lambda x: preamp.rms_norm(x, quantize="mxfp8", columnwise=True).columnwise.data.T,
+        lambda x: preamp.unswizzle_scales(preamp.swizzle_scales(x.view(torch.uint8)), len(x), 8192),
+    ):
+        assert_same_bits(call(x)[-128:], call(x[-128:]))
+    del x
+    torch.cuda.empty_cache()
+
+
+def test_past_2_to_the_32_elements_on_the_cpu():
+    """Each row starts one element after the last, so only the result takes much memory."""
+    x = randn(2**20 + 4096, device="cpu").unfold(0, 4096, 1)
+    q, last = preamp.quantize(x, "mxfp4"), preamp.quantize(x[-1:], "mxfp4")
+    assert_same_bits((q.data[-1:], q.scales[-len(last.scales) :]), (last.data, last.scales))

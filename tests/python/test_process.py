@@ -53,6 +53,45 @@ def test_importing_and_cpu_calls_write_nothing_and_start_no_cuda(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_child_forked_after_import_can_use_the_cpu():
+    code = """
+import os, signal, numpy, preamp
+if os.fork() == 0:
+    signal.alarm(60)
+    print(preamp.rms_norm(numpy.full((999, 999), 3, "float32"), eps=0).mean(), flush=True)
+else:
+    assert os.wait()[1] == 0
+"""
+    assert run_python(code, environment()) == "1.0\n"
+
+
+def test_sixteen_processes_fill_one_cache_and_one_is_killed_as_it_writes(tmp_path):
+    code = """
+import os, resource, signal, sys
+sys.modules["torch"] = None
+import preamp.__main__
+sys.argv[1:] = "warmup --arch sm_90 --width 8 --recipe hadamard".split()
+
+def start(most_bytes):
+    if (child := os.fork()) == 0:
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (most_bytes, most_bytes))
+        preamp.__main__.main()
+        os._exit(0)
+    return child
+
+assert os.WTERMSIG(os.waitpid(start(2000), 0)[1]) == signal.SIGXFSZ
+assert [os.waitpid(child, 0)[1] for child in [start(2**30) for _ in range(16)]] == [0] * 16
+"""
+    run_python(code, environment(PREAMP_CACHE_DIR=tmp_path))
+    entries = {entry: entry.stat().st_mtime_ns for entry in tmp_path.glob("*.kernel")}
+    assert entries
+    assert len(list(tmp_path.iterdir())) == len(entries) + 1  # and what the killed one had begun
+    run_python(code.partition("def start")[0] + "preamp.__main__.main()", environment(PREAMP_CACHE_DIR=tmp_path))
+    assert entries == {entry: entry.stat().st_mtime_ns for entry in tmp_path.glob("*.kernel")}
+
+
 @pytest.mark.gpu
 def test_a_child_forked_after_import_can_use_the_gpu():
     code = f"import os, preamp\nif os.fork() == 0:\n    exec({GPU_CALL!r})\nelse:\n    assert os.wait()[1] == 0"
@@ -62,8 +101,8 @@ def test_a_child_forked_after_import_can_use_the_gpu():
 @pytest.mark.gpu
 def test_the_cache_survives_a_race_damage_and_having_no_home(tmp_path):
     cache = tmp_path / "cache"
-    with ThreadPoolExecutor(4) as pool:
-        (answer,) = set(pool.map(run_python, [GPU_CALL] * 4, [environment(PREAMP_CACHE_DIR=cache)] * 4))
+    with ThreadPoolExecutor(16) as pool:
+        (answer,) = set(pool.map(run_python, [GPU_CALL] * 16, [environment(PREAMP_CACHE_DIR=cache)] * 16))
     damaged, whole = cache.iterdir()
     written = whole.stat().st_mtime_ns
     os.truncate(damaged, damaged.stat().st_size // 2)

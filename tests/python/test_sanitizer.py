@@ -9,6 +9,7 @@ import sys
 import pytest
 import torch
 
+import differential
 import preamp
 from helpers import DTYPES, FORMAT_NAMES, randn
 
@@ -76,16 +77,20 @@ def exercise_kernels():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("tool", "verdict"), [("memcheck", "SUMMARY: 0 errors"), ("racecheck", "SUMMARY: 0 hazards")])
-def test_kernels_are_clean(tool, verdict):
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck", "initcheck"])
+@pytest.mark.parametrize("drawn", [False, True], ids=["chosen", "drawn"])
+def test_kernels_are_clean(tool, drawn):
     if shutil.which("compute-sanitizer") is None:
         pytest.skip("needs compute-sanitizer")
-    command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", "--kernel-name", "kns=preamp"]
+    command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1"]
+    # To know what has been written, initcheck must see PyTorch's kernels too.
+    command += [] if tool == "initcheck" else ["--kernel-name", "kns=preamp"]
+    program = [differential.__file__, "cuda", "0", "12"] if drawn else [__file__]
     # Without PyTorch's pool, each tensor is an allocation whose bounds the tool knows.
     env = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
-    result = subprocess.run([*command, sys.executable, __file__], env=env, capture_output=True, text=True)
+    result = subprocess.run([*command, sys.executable, *program], env=env, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout[:4000] + result.stderr
-    assert verdict in result.stdout
+    assert ("SUMMARY: 0 hazards" if tool == "racecheck" else "SUMMARY: 0 errors") in result.stdout
 
 
 if __name__ == "__main__":
