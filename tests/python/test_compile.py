@@ -94,6 +94,19 @@ def test_a_compiled_call_writes_the_callers_tensors(device):
         assert_same_results((compiled(*actual), actual), (in_place(*expected), expected))
 
 
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_inductor_writes_views_where_they_lie(mode):
+    def program(x, history):
+        preamp.rms_norm(x, inverse_rms=history[1:, 1])
+        preamp.hadamard(x, amax=history[0, 0])
+
+    with mode():
+        x, actual, expected = torch.randn(3, 8), torch.zeros(4, 2), torch.zeros(4, 2)
+        torch.compile(program, fullgraph=True, dynamic=True)(x, actual)
+        program(x, expected)
+    assert_same_bits(actual, expected)
+
+
 def test_new_options_are_not_served_by_an_old_graph(device):
     def program(x, format, rotation, eps):
         return preamp.rms_norm(x, eps=eps, rotate=rotation, quantize=format)

@@ -154,6 +154,7 @@ def test_every_call_starts_cold_in_a_capture_and_runs_on_threads_with_their_own_
     """Other tests give these programs bfloat16, so most of the kernels are new to this process."""
     sets = [[tensor.half() for tensor in inputs_of(131, "cuda")] for _ in range(4)]
     held = [torch.zeros_like(tensor) for tensor in sets[0]]
+    torch.cuda.current_blas_handle()  # which a capture cannot create
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         captured = PROGRAMS[name](*held)
     expected = [PROGRAMS[name](*inputs) for inputs in sets]
@@ -195,5 +196,6 @@ def test_every_call_waits_for_a_producer_that_signals_early(name):
     late = torch.zeros_like(source)
     parts = [part.view_as(tensor) for part, tensor in zip(late.split([t.numel() for t in inputs]), inputs, strict=True)]
     arguments = (late.data_ptr(), source.data_ptr(), cupy.int32(source.nbytes // 4))
+    assert torch.cuda.current_stream().cuda_stream == cupy.cuda.get_current_stream().ptr
     cupy.RawKernel(EARLY_SIGNAL, "copy_late")((1,), (256,), arguments)
     assert_same_results(PROGRAMS[name](*parts), expected)

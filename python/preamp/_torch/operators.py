@@ -34,7 +34,12 @@ def call_operator(function: str, arguments: Arguments, written: Sequence[str]) -
     roles = tuple((name, _role(value, name in written or name in news)) for name, value in filled.items())
     reads, writes = ([filled[name] for name, role in roles if role == wanted] for wanted in (_READ, _WRITE))
     if written:
-        torch.ops.preamp.call_into(function, _roles_text(roles), _as_bytes(reads), _as_bytes(writes))
+        # With dynamic shapes, Inductor loses the offset of a view that an operator writes.
+        copies = [tensor if tensor._base is None else tensor.clone() for tensor in writes]
+        torch.ops.preamp.call_into(function, _roles_text(roles), _as_bytes(reads), _as_bytes(copies))
+        for tensor, copy in zip(writes, copies, strict=True):
+            if copy is not tensor:
+                tensor.copy_(copy)
     else:
         sizes = [size for name in news for size in arguments[name].shape]
         filled.update(zip(news, torch.ops.preamp.call(function, _roles_text(roles), reads, sizes), strict=True))
