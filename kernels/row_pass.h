@@ -148,7 +148,7 @@ struct CommonArguments {
   float scale_value;
   i64 rows;
   u8* scales;          // of rows or blocks
-  i64 scale_rows;      // as that function gives them
+  i64 scale_rows;      // see scale_rows() in numerics/layouts.h
   const u8* scale_in;  // the caller's tensor-wide scale, or the measured largest magnitude
   float* scale_out;    // where the tensor-wide scale is recorded
   int* amax;           // the bits of the tensor's largest magnitude

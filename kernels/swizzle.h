@@ -59,6 +59,14 @@ class SwizzleSquare {
     [[nodiscard]] PREAMP_INLINE Wide load() const {
       if (is_wide()) return *reinterpret_cast<const Wide*>(start);
       Wide piece{};
+      // The aligned words that a run overlaps, if the last of them lies within its line.
+      if (count >= kWidestAccess + 4 && stride == 1) {
+        const u32 skipped = reinterpret_cast<u64>(start) % 4;
+        const auto* const words = reinterpret_cast<const u32*>(start - skipped);
+        PREAMP_UNROLL
+        for (int w = 0; w < 4; ++w) piece.word[w] = funnel_shift(words[w], words[w + 1], 8 * skipped);
+        return piece;
+      }
       PREAMP_UNROLL
       for (int byte = 0; byte < kWidestAccess && count > 0; ++byte) {
         if (byte < count) read_piece<1>(piece.word, byte, start + byte * stride);

@@ -24,13 +24,47 @@ PREAMP_INLINE void move_word(u8* word, u8* plain, i64 stride, int count, bool to
   }
 }
 
+using Words = u32 __attribute__((vector_size(16)));
+
+/// Transposes four pieces of four words.
+PREAMP_INLINE void move_pieces(u8* to, i64 to_stride, const u8* from, i64 from_stride) {
+  Words in[4];
+  for (i64 i = 0; i < 4; ++i) std::memcpy(&in[i], from + i * from_stride, sizeof(Words));
+  const Words low[] = {__builtin_shufflevector(in[0], in[1], 0, 4, 1, 5),
+                       __builtin_shufflevector(in[2], in[3], 0, 4, 1, 5)};
+  const Words high[] = {__builtin_shufflevector(in[0], in[1], 2, 6, 3, 7),
+                        __builtin_shufflevector(in[2], in[3], 2, 6, 3, 7)};
+  const Words out[] = {
+      __builtin_shufflevector(low[0], low[1], 0, 1, 4, 5), __builtin_shufflevector(low[0], low[1], 2, 3, 6, 7),
+      __builtin_shufflevector(high[0], high[1], 0, 1, 4, 5), __builtin_shufflevector(high[0], high[1], 2, 3, 6, 7)};
+  for (i64 i = 0; i < 4; ++i) std::memcpy(to + i * to_stride, &out[i], sizeof(Words));
+}
+
+/// Sixteen blocks of four rows that are 32 apart are one piece of each of four tiles.
+void swizzle_whole_pieces(const SwizzleJob& job, i64 first_row, int first_block, int end_block, bool to_swizzled) {
+  constexpr i64 kTileBytes = 512;
+  for (i64 row = first_row; row < first_row + 32; ++row) {
+    for (int block = first_block; block < end_block; block += 16) {
+      u8* const piece =
+          job.swizzled + scale_row_offset(kLayout, row, job.blocks) + scale_block_offset(kLayout, block, 0);
+      u8* const plain = job.plain + row * job.stride[0] + block;
+      to_swizzled ? move_pieces(piece, kTileBytes, plain, 32 * job.stride[0])
+                  : move_pieces(plain, 32 * job.stride[0], piece, kTileBytes);
+    }
+  }
+}
+
 /// One square, whose two forms both stay in the nearest cache.
 void swizzle_square(const SwizzleJob job, u32 tile, bool to_swizzled) {
   const int across = ceil_div(job.blocks, kSwizzleSide);
   const i64 first_row = i64{tile} / across * kSwizzleSide;
-  const int first_block = static_cast<int>(tile % across) * kSwizzleSide;
+  int first_block = static_cast<int>(tile % across) * kSwizzleSide;
   const int end_block = std::min(first_block + kSwizzleSide, job.blocks);
-  for (i64 row = first_row; row < first_row + kSwizzleSide; ++row) {
+  if (job.stride[1] == 1 && first_row + kSwizzleSide <= job.rows) {
+    swizzle_whole_pieces(job, first_row, first_block, end_block & -16, to_swizzled);
+    first_block = end_block & -16;
+  }
+  for (i64 row = first_row; row < first_row + kSwizzleSide && first_block < end_block; ++row) {
     u8* const start = job.swizzled + scale_row_offset(kLayout, row, job.blocks);
     for (int block = first_block; block < end_block; block += 4) {
       u8* const word = start + scale_block_offset(kLayout, block, 0);

@@ -67,11 +67,12 @@ bool streams_misaligned(const RowConfig& config) {
   return false;
 }
 
-bool stage_operands(RowConfig& config, const RowPass& pass) {
+bool stage_operands(RowConfig& config, const RowPass& pass, bool inputs) {
   bool any = false;
   const Geometry& geometry = config.geometry;
   for (int slot = 0; slot < kSlots; ++slot) {
-    const bool streams = config.stages.streams(slot) && geometry.persistent != 0 && geometry.fetches_ahead == 0;
+    const bool streams =
+        inputs && config.stages.streams(slot) && geometry.persistent != 0 && geometry.fetches_ahead == 0;
     if (!streams && !config.stages.writes(slot)) continue;
     Access& access = config.access[slot];
     if (is_statistic(slot)) {

@@ -1,7 +1,6 @@
 #include "src/plan/cut.h"
 
 #include <algorithm>
-#include <bit>
 
 #include "kernels/product_layout.h"
 #include "src/plan/call.h"
@@ -12,7 +11,6 @@ namespace {
 
 constexpr int kMostTiles = kLargeBlock / kWarp;
 
-int power_of_two_above(int value) { return static_cast<int>(std::bit_ceil(static_cast<unsigned>(value))); }
 int chunks_in_row(const Stages& stages) { return std::max(ceil_div(stages.width, kChunk), 1); }
 
 /// `most_tiles` are those of a part.
@@ -20,10 +18,13 @@ Geometry cut_into_tiles(const Stages& stages, int most_chunks, int most_tiles = 
   const int chunks = chunks_in_row(stages);
   // Blocks of a rotation or a scale lie across adjacent lanes, and a tensor-core product takes four.
   const int in_warp = stages.rotation.is_shared() ? 0 : stages.rotation.block;
-  const int fewest_lanes = std::max({std::min(power_of_two_above(chunks), 8), in_warp / kChunk, in_warp >= 16 ? 4 : 1,
-                                     block_length(stages.quantizer.format) / kChunk});
+  // A short row of whole blocks of 128 gives each lane two chunks of a block, which halves the cost of its reductions.
+  const int scaled = block_length(stages.quantizer.format);
+  const bool pairs = scaled == 128 && most_chunks == 4 && (stages.width == 128 || stages.width == 256);
+  const int fewest_lanes = std::max({std::min(next_power_of_two(chunks), 8), in_warp / kChunk, in_warp >= 16 ? 4 : 1,
+                                     scaled / kChunk / (pairs ? 2 : 1)});
   Geometry geometry{};
-  geometry.lanes = std::clamp(power_of_two_above(ceil_div(chunks, most_chunks)), fewest_lanes, kWarp);
+  geometry.lanes = std::clamp(next_power_of_two(ceil_div(chunks, most_chunks)), fewest_lanes, kWarp);
   const int tiles = ceil_div(chunks, geometry.lanes * most_chunks);
   geometry.parts = ceil_div(tiles, most_tiles);
   geometry.tiles = ceil_div(tiles, geometry.parts);
@@ -53,7 +54,7 @@ Geometry cut_across_rows(const Stages& stages) {
   Geometry geometry{};
   geometry.interleaved = 1;
   geometry.lanes = 4;
-  geometry.tiles = power_of_two_above(ceil_div(chunks, geometry.lanes * most_chunks));
+  geometry.tiles = next_power_of_two(ceil_div(chunks, geometry.lanes * most_chunks));
   // Four tiles leave a block 32 rows. With 16, each access is half as long, and memory is a fifth slower.
   if (geometry.tiles > 8) geometry.tiles = 4;
   geometry.chunks = std::min(ceil_div(chunks, geometry.row_threads()), most_chunks);
@@ -88,7 +89,7 @@ Geometry cut_for_rotation(const Stages& stages, i64 rows) {
   int chunks = stages.width > 8192 || stages.rotation.factor > kLargestSmallFactor ? 8 : 4;
   if (stages.combined == DType::float32 && stages.width <= 16384) chunks = 4;
   if (rows * stages.width <= kFewElements)
-    chunks = std::clamp(power_of_two_above(ceil_div(chunks_in_row(stages), kLargeBlock)), 2, 8);
+    chunks = std::clamp(next_power_of_two(ceil_div(chunks_in_row(stages), kLargeBlock)), 2, 8);
   return cut_into_tiles(stages, relabels_columns(stages.rotation) ? std::max(chunks, 4) : chunks);
 }
 
@@ -97,6 +98,11 @@ Geometry cut_whole_rows(const Stages& stages, i64 rows) {
   if (stages.across != 0) return cut_across_rows(stages);
   if (stages.task == Task::backward) return cut_backward(stages);
   if (stages.width <= kWidestRowInBlock) return cut_into_tiles(stages, stages.width <= 8192 ? 4 : 8);
+  // With no norm or rotation a row of 16-bit values stays packed, so one block holds more, and finds its scale with no
+  // exchange.
+  const bool packed = stages.norm == NormKind::none && stages.rotation.block == 0 && item_bytes(stages.combined) == 2 &&
+                      stages.width % kChunk == 0;
+  if (packed && stages.width <= 16 * kChunk * kLargeBlock) return cut_into_tiles(stages, 16);
   // Two such blocks share a multiprocessor, and one works while the other exchanges.
   return cut_into_tiles(stages, 4, kMostTiles / 2);
 }

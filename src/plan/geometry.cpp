@@ -21,7 +21,8 @@ constexpr int kFewestTilesToSplit = 5;
 
 constexpr int kSmallBlock = 128;
 constexpr int kMediumBlock = 256;
-constexpr int kLargestBlock = 640;  // leaves each thread 96 registers
+constexpr int kLargestBlock = 640;   // leaves each thread 96 registers
+constexpr int kPackedThreads = 768;  // of a multiprocessor, which leave each other 80
 
 // What a looping multiprocessor should have on its way from memory. Fewer bytes leave the memory idle. With more, those
 // that are served best finish early, and the others cannot make up for them.
@@ -37,6 +38,20 @@ bool gains_by_looping(const RowConfig& config) {
                     is_plain(stages) && !stages.has(kBias) && stages.quantizer.format != FormatKind::nvfp4 &&
                     stages.stochastic == 0;
   return stages.norm == NormKind::rms && heavy && fits && !stages.rotation.is_shared();
+}
+
+/// A wide norm that keeps its row packed needs only 80 registers. That pays where another block hides a quantizer's
+/// instructions, or where only one would fit. A LayerNorm's masks and block scales together would spill.
+bool gains_by_staying_packed(const RowConfig& config) {
+  const Stages& stages = config.stages;
+  const Geometry& geometry = config.geometry;
+  const bool lean = stages.norm != NormKind::none && geometry.chunks > 4 && streamed_bytes(stages) == 2 &&
+                    item_bytes(stages.result) == 2 && is_plain(stages) && stages.rotation.block == 0 &&
+                    stages.stochastic == 0 && stages.quantizer.format != FormatKind::nvfp4 &&
+                    std::max(bytes_of(stages, kWeight), bytes_of(stages, kBias)) <= 2;
+  const bool spills = stages.norm == NormKind::layer && block_length(stages.quantizer.format) != 0 &&
+                      geometry.part_span() != stages.width;
+  return lean && !spills && geometry.threads <= kRoomyBlock && (quantizes(stages) || geometry.threads > kMediumBlock);
 }
 
 /// The barriers of a rotation leave gaps that only more blocks fill.
@@ -70,7 +85,10 @@ void launch_by_rows(RowConfig& config, const RowPass& pass) {
     // Given a limit, the compiler uses the registers up to it, and loads the modulation early.
     if (geometry.chunks > 4 || stages.has(kAdaScale) || stages.has(kAdaShift))
       geometry.resident = kLargeBlock / geometry.threads;
+    if (gains_by_staying_packed(config)) geometry.resident = kPackedThreads / geometry.threads;
     if (stages.rotation.is_shared()) crowd_blocks(geometry);
+    // A weight, a bias and a quantizer together take the registers of a further block.
+    if (stages.has(kBias) && quantizes(stages)) geometry.early_affine = 0;
     // Such a block is short of registers.
     if (stages.quantizer.format == FormatKind::nvfp4 && stages.rotation.block != 0 && geometry.tiles > 6)
       geometry.early_affine = 0;
@@ -86,10 +104,13 @@ void launch_by_tiles(RowConfig& config, const RowPass& pass) {
   geometry.threads = kTileSide * geometry.lanes;
   geometry.persistent = static_cast<int>(pass.sm_margin > 0);
   const bool narrow = streamed_bytes(stages) <= 4 && item_bytes(stages.result) == 2;
+  const bool unrotated = (stages.rotation.block | stages.column_rotation.block | stages.stochastic) == 0;
   // Without these, 40 registers are enough.
-  const bool lean = streamed_bytes(stages) == 2 && stages.norm == NormKind::none && geometry.persistent == 0 &&
-                    (stages.rotation.block | stages.column_rotation.block | stages.stochastic) == 0;
-  geometry.resident = narrow ? 2 + static_cast<int>(lean) : 1;
+  const bool lean =
+      streamed_bytes(stages) == 2 && stages.norm == NormKind::none && geometry.persistent == 0 && unrotated;
+  const bool one_float = streamed_bytes(stages) == 4 && stages.norm != NormKind::layer && is_plain(stages) &&
+                         geometry.persistent == 0 && unrotated;
+  geometry.resident = narrow || one_float ? 2 + static_cast<int>(lean && narrow) : 1;
   geometry.early_affine = 0;
   geometry.prefetches =
       static_cast<int>(i64{kTileSide} * config.stages.width * streamed_bytes(config.stages) <= kMostPrefetchedBytes);
@@ -137,7 +158,9 @@ void keep_resident(RowConfig& config, const RowPass& pass) {
   geometry.lag = geometry.parts > 1 ? 2 : 0;
   geometry.rereads = static_cast<int>(backward && geometry.chunks > 2 && geometry.threads > kRoomyBlock);
 
-  const bool alone = pass.sm_margin > 0 || (backward && geometry.parts == 1 && geometry.chunks > 2);
+  // Eight chunks of floats, and of a residual, would spill from half the registers.
+  const bool bulky = geometry.chunks > 4 && streamed_bytes(stages) >= 8;
+  const bool alone = pass.sm_margin > 0 || bulky || (backward && geometry.parts == 1 && geometry.chunks > 2);
   // RMSNorm by itself needs only 80 registers.
   const bool lean = geometry.parts > 1 && geometry.interleaved == 0 && stages.norm == NormKind::rms &&
                     is_plain(stages) && streamed_bytes(stages) == 2 && !stages.has(kBias) &&
@@ -169,20 +192,37 @@ void pace_ring(RowConfig& config, const RowPass& pass, Hardware hardware, int de
                                          pass.arguments.rows > kFewRows);
 }
 
-/// Without enough shared memory, every operand moves directly.
-void use_shared_memory(RowConfig& config, const RowPass& pass, Hardware hardware) {
+/// Whether the operands that pass through shared memory fit there.
+bool try_staging(RowConfig& config, const RowPass& pass, Hardware hardware, bool inputs) {
   Geometry& geometry = config.geometry;
   // Less what kernels declare themselves, and what the driver keeps for each block.
   const auto room_for = [&](int blocks) { return hardware.shared_bytes / blocks - 24 * geometry.threads - 2048; };
-  if (!stage_operands(config, pass)) return;
-  const Geometry direct = geometry;
+  if (!stage_operands(config, pass, inputs)) return true;
   if (const int stage = stage_bytes(config); stage > 0)
     pace_ring(config, pass, hardware,
               (room_for(geometry.resident) - outbox_bytes(config) - rotation_bytes(config)) / stage);
-  if (dynamic_shared_bytes(config) <= room_for(1)) return;
-  choose_accesses(config, pass);
-  geometry = direct;
-  geometry.prefetches = geometry.whole_rows;
+  return dynamic_shared_bytes(config) <= room_for(1);
+}
+
+/// Short of shared memory, a block takes fewer rows; then its inputs move directly, and then its results too.
+void use_shared_memory(RowConfig& config, const RowPass& pass, Hardware hardware) {
+  Geometry& geometry = config.geometry;
+  const Geometry direct = geometry;
+  if (try_staging(config, pass, hardware, true)) return;
+  const bool divisible = direct.whole_rows == 0 || direct.threads % (2 * direct.tiles * kWarp) == 0;
+  if (divisible && direct.threads % (2 * kWarp) == 0 && !config.stages.rotation.is_shared() &&
+      direct.interleaved == 0) {
+    geometry = direct;
+    geometry.threads /= 2;
+    if (try_staging(config, pass, hardware, true)) return;
+  }
+  const auto unstage = [&] {
+    choose_accesses(config, pass);
+    geometry = direct;
+    geometry.prefetches = geometry.whole_rows;
+  };
+  unstage();
+  if (direct.interleaved != 0 || !try_staging(config, pass, hardware, false)) unstage();
 }
 
 }  // namespace

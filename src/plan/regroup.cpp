@@ -70,16 +70,20 @@ int preferred_blocks(const Rotator& rotator) {
 void regroup_rows(Call& call, const std::function<void(RowPass&)>& visit) {
   RowPass& pass = call.pass;
   const Stages& stages = pass.stages;
-  const int block = stages.rotation.block;
+  const bool on_gpu = call.input->device.kind == DeviceKind::cuda;
+  // A CPU spends as long on starting a row as on a hundred elements, so there a gate's short rows merge too.
+  const bool short_gate = !on_gpu && stages.gate != Activation::none && stages.rotation.block == 0 &&
+                          stages.width > 0 && stages.width < kTileSpan / 2 && stages.outer_row_axes == 0 &&
+                          rows_adjoin(pass);
+  const int block = short_gate ? stages.width : stages.rotation.block;
   const bool free =
       stages.task == Task::transform && stages.norm == NormKind::none && stages.quantizer.format == FormatKind::none;
   if (block == 0 || !free || pass.reference) return;
-  const bool on_gpu = call.input->device.kind == DeviceKind::cuda;
   // The tiles of a wide row are independent already.
   if (on_gpu && !stages.rotation.is_shared() && stages.width >= kTileSpan) return;
   const int blocks = stages.width / block;
   const i64 all_blocks = pass.arguments.rows * blocks;
-  const int wanted = preferred_blocks(stages.rotation);
+  const int wanted = short_gate ? 4 * kTileSpan / block : preferred_blocks(stages.rotation);
   const bool many = all_blocks * block > (on_gpu ? kFewElements : kElementsPerThread);
   if (stages.rotation.outer != 0) {
     slice_runs(pass, call.sliced_run);

@@ -85,9 +85,8 @@ def draw_recipe(choose):
     return Recipe(call, width, tensors, options, rotation, format, quantizing, choose(LAYOUTS[:-1]))
 
 
-def draw_inputs(recipe, choose, device, special):
+def draw_inputs(recipe, rows, choose, device, special):
     """Dense. With `special`, some rows are zero, huge or tiny, or have a NaN or an infinity."""
-    rows = choose([rows for rows in ROW_COUNTS if rows * recipe.width <= MOST_ELEMENTS])
     inputs = {}
     for name, (dtype, _) in recipe.tensors.items():
         values = torch.randn((recipe.width,) if name in ("weight", "bias", "ada_shift") else (rows, recipe.width))
@@ -230,27 +229,34 @@ def check_gradients(recipe, inputs, placed):
         assert (ours.double() - theirs.double()).norm() <= (narrowest + 2**-17) * theirs.double().norm()
 
 
+def check_case(recipe, inputs, start, special, captures=False):
+    """The rows from `start` on are also run alone."""
+    placed, guarded = laid_out(recipe, inputs), Guarded(next(iter(inputs.values())).device)
+    expected = check_stages(recipe, inputs)
+    outputs = guarded_outputs(recipe, expected, guarded)
+    results = fused(recipe, placed, **outputs)
+    assert_same(results, expected)
+    check_rows_alone(recipe, inputs, results, start)
+    if captures:
+        check_replay(recipe, placed, outputs, expected)
+    if recipe.format is None and not special:
+        check_gradients(recipe, inputs, placed)
+    guarded.assert_guards_intact()
+    assert_same(placed.values(), inputs.values())
+
+
 def check_seed(seed, device, cases=CASES_PER_SEED, captures=True):
     choose = random.Random(seed).choice
     torch.manual_seed(seed)
     recipe = draw_recipe(choose)
     for case in range(cases):
-        special = case % 2 == 1
-        inputs = draw_inputs(recipe, choose, device, special)
-        rows = len(next(iter(inputs.values())))
+        rows, special = choose([rows for rows in ROW_COUNTS if rows * recipe.width <= MOST_ELEMENTS]), case % 2 == 1
+        inputs, replays = (
+            draw_inputs(recipe, rows, choose, device, special),
+            device == "cuda" and case == 0 and rows > 0,
+        )
         try:
-            placed, guarded = laid_out(recipe, inputs), Guarded(device)
-            expected = check_stages(recipe, inputs)
-            outputs = guarded_outputs(recipe, expected, guarded)
-            results = fused(recipe, placed, **outputs)
-            assert_same(results, expected)
-            check_rows_alone(recipe, inputs, results, choose(range(rows + 1)))
-            if captures and device == "cuda" and case == 0 and rows > 0:
-                check_replay(recipe, placed, outputs, expected)
-            if recipe.format is None and not special:
-                check_gradients(recipe, inputs, placed)
-            guarded.assert_guards_intact()
-            assert_same(placed.values(), inputs.values())
+            check_case(recipe, inputs, choose(range(rows + 1)), special, captures and replays)
         except AssertionError as error:
             described = re.sub(r"signs=\(.*?\)", "signs", str(recipe))
             raise AssertionError(f"seed {seed}, case {case}, {rows} rows: {described}") from error

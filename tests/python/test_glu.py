@@ -36,3 +36,10 @@ def test_nan_stays_and_two_dtypes_give_float32(device, activation):
     assert y.dtype == torch.float32
     assert y[1].isnan().all()
     assert_rounds_from(y[0], reference.glu(gate, up, activation)[0])
+
+
+@pytest.mark.parametrize("width", [1, 33, 64, 500])
+def test_many_short_rows_have_the_bits_of_one_long_row(device, activation, width):
+    gate, up = torch.randn(2, 20011, width, device=device)
+    whole = preamp.glu(gate.flatten(), up.flatten(), activation=activation)
+    assert torch.equal(preamp.glu(gate, up, activation=activation).flatten(), whole)
