@@ -4,6 +4,7 @@ include(GNUInstallDirs)
 
 option(PREAMP_PYTHON "Build the Python bindings" OFF)
 option(PREAMP_DEVELOP "Build the C++ tests and benchmark, with warnings as errors" OFF)
+option(PREAMP_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
@@ -19,6 +20,10 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_options(-ffp-contract=off -fno-math-errno -Wall -Wextra -Wno-missing-field-initializers)
 if(PREAMP_DEVELOP)
   add_compile_options(-Werror)
+endif()
+if(PREAMP_SANITIZE)
+  add_compile_options(-O1 -fsanitize=address,undefined -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=address,undefined)
 endif()
 include_directories(. include)
 
@@ -64,17 +69,13 @@ target_include_directories(
                           "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR};${CMAKE_INSTALL_INCLUDEDIR}/preamp/device>")
 target_compile_options(preamp_device INTERFACE $<$<COMPILE_LANG_AND_ID:CUDA,NVIDIA>:--fmad=false>)
 
-if(NOT SKBUILD)
-  include(cmake/install_package.cmake)
-endif()
+include(cmake/install_package.cmake)
 
 if(PREAMP_PYTHON)
   find_package(tvm_ffi CONFIG REQUIRED)
   add_library(preamp_bindings MODULE bindings/module.cpp bindings/scales.cpp bindings/bound.cpp)
   target_link_libraries(preamp_bindings PRIVATE preamp tvm_ffi::header tvm_ffi::shared)
-  if(SKBUILD)
-    install(TARGETS preamp_bindings DESTINATION preamp)
-  endif()
+  install(TARGETS preamp_bindings DESTINATION preamp COMPONENT python EXCLUDE_FROM_ALL)
 endif()
 
 if(PREAMP_DEVELOP)

@@ -1,5 +1,6 @@
 # Installs the library, its headers and the device stages, for find_package(preamp).
 include(CMakePackageConfigHelpers)
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME cpp)
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/preamp)
 
 install(TARGETS preamp preamp_device EXPORT preamp-targets)

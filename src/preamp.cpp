@@ -67,6 +67,7 @@ OutputSpecs Plan::outputs(const Operands& operands) const {
   return specs;
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): cuDNN's back end copies operands by plans of its own
 void Plan::run(const Operands& operands, const Launch& launch) const {
   plan::Call call = plan::check_forward(recipe_, operands, launch);
   if (cudnn::takes(recipe_, call)) return cudnn::run(call, launch);

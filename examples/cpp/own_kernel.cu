@@ -1,16 +1,42 @@
-// Launches mix_streams, and checks that it gives the bytes of the library's own kernel.
+// A kernel of your own: it mixes two residual streams, which preamp has no stage for, and then calls preamp's stages.
+// The program checks that it gives the bytes of the library's kernel.
 #include <array>
 #include <cstdio>
 #include <cstring>
+#include <preamp/stages.cuh>
 
 #include "gpu_memory.h"
-#include "mix_streams.cuh"
 
 namespace {
 
 using namespace preamp;
 
 constexpr int kTokens = 131;
+
+struct MixArguments {
+  const void* streams[2];
+  float shares[2];
+  const void* weight;
+  const void* bias;
+  float tensor_scale;
+  void* mixed;
+  void* data;
+  void* scales;
+};
+
+/// The recipe is a member of a type, since nvcc takes no struct as the template argument of a kernel.
+template <class Case>
+__global__ void mix_streams(MixArguments arguments) {
+  using Row = preamp::device::Row<Case::kRecipe>;
+  const Row row;
+  const auto first = row.load(arguments.streams[0]);
+  const auto second = row.load(arguments.streams[1]);
+  const auto mixed = Row::Values::of(
+      [&](int k, int i) { return arguments.shares[0] * first.chunk[k][i] + arguments.shares[1] * second.chunk[k][i]; });
+  row.store(mixed, arguments.mixed);
+  const auto normalized = row.normalize(mixed, 1e-6F, arguments.weight, arguments.bias);
+  row.quantize(row.rotate(normalized), arguments.data, arguments.scales, arguments.tensor_scale);
+}
 
 struct Mxfp4 {
   static constexpr device::RowRecipe kRecipe{4096, DType::bfloat16, NormKind::rms, 32, FormatKind::mxfp4};

@@ -10,15 +10,15 @@ namespace preamp {
 namespace {
 
 struct Architecture {
-  int number;
   std::string_view name;
+  int number;
   int shared_kibibytes;
 };
 
-constexpr Architecture kArchitectures[] = {{80, "Ampere", 163},     {86, "Ampere", 99},      {87, "Ampere", 163},
-                                           {89, "Ada", 99},         {90, "Hopper", 227},     {100, "Blackwell", 227},
-                                           {103, "Blackwell", 227}, {110, "Blackwell", 227}, {120, "Blackwell", 99},
-                                           {121, "Blackwell", 99}};
+constexpr Architecture kArchitectures[] = {{"Ampere", 80, 163},     {"Ampere", 86, 99},      {"Ampere", 87, 163},
+                                           {"Ada", 89, 99},         {"Hopper", 90, 227},     {"Blackwell", 100, 227},
+                                           {"Blackwell", 103, 227}, {"Blackwell", 110, 227}, {"Blackwell", 120, 99},
+                                           {"Blackwell", 121, 99}};
 
 const Architecture* find_architecture(int number) {
   const auto* const found = std::ranges::find(kArchitectures, number, &Architecture::number);

@@ -100,6 +100,7 @@ TensorSpec workspace_of(const Problem& problem) {
   return {DType::float32, {bytes / 4}};
 }
 
+// NOLINTBEGIN(misc-no-recursion): the plans that these run are not for cuDNN
 /// Gives cuDNN what it needs, with preamp's own kernels.
 class Stager {
  public:
@@ -188,5 +189,6 @@ void run(const plan::Call& call, const Launch& launch) {
       stager.copy(stager.at(addresses[port], *view), *view);
   }
 }
+// NOLINTEND(misc-no-recursion)
 
 }  // namespace preamp::cudnn

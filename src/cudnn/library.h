@@ -78,7 +78,7 @@ class Descriptor {
   Descriptor& set_all(Attribute attribute, std::span<const Value> values) {
     const Library& library = Library::get();
     library.call(library.set, handle(), attribute.name, static_cast<int>(attribute.type), std::ssize(values),
-                 values.data());
+                 static_cast<const void*>(values.data()));
     return *this;
   }
   template <class Value>
@@ -93,7 +93,7 @@ class Descriptor {
     const Library& library = Library::get();
     std::int64_t count = 0;
     library.call(library.read, handle(), attribute.name, static_cast<int>(attribute.type), std::ssize(values), &count,
-                 values.data());
+                 static_cast<void*>(values.data()));
     return count;
   }
 

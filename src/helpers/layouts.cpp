@@ -61,7 +61,7 @@ Dims index_of(std::int64_t offset, const Dims& shape, const Dims& strides) {
   check_rank("strides", strides, shape);
   Order axes = ascending();
   const std::span used = std::span(axes).first(shape.rank());
-  std::ranges::stable_sort(used, std::greater(), [&](int axis) { return strides[axis]; });
+  std::ranges::partial_sort(used, used.end(), std::greater(), [&](int axis) { return strides[axis]; });
   Dims index = shape;
   std::int64_t rest = offset;
   bool inside = offset >= 0;

@@ -11,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 import preamp
 from helpers import assert_same_bits, short
+from preamp.compat import fast_hadamard_transform, flashinfer
 from programs import DIFFERENTIABLE, PROGRAMS, QUANTIZING, assert_same_results, inputs_of, leaves, with_gradients
 
 ROW_COUNTS = (7, 2, 129, 301)
@@ -81,12 +82,6 @@ def test_one_graph_serves_every_row_count(name, device):
         assert_same_results(actual, evaluate(name, PROGRAMS[name], inputs))
 
 
-@pytest.mark.parametrize("name", ["add and layer_norm", "over rows", "both copies"])
-def test_inductor_keeps_the_bits(name):
-    inputs = inputs_of(7, "cpu")
-    assert_same_results(torch.compile(PROGRAMS[name], fullgraph=True)(*inputs), PROGRAMS[name](*inputs))
-
-
 def test_a_compiled_call_writes_the_callers_tensors(device):
     compiled = torch.compile(in_place, fullgraph=True, dynamic=True, backend=backend_for(device))
     for rows in (7, 129):
@@ -94,13 +89,17 @@ def test_a_compiled_call_writes_the_callers_tensors(device):
         assert_same_results((compiled(*actual), actual), (in_place(*expected), expected))
 
 
-@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
-def test_inductor_writes_views_where_they_lie(mode):
+def test_inductor_keeps_the_bits_and_writes_views_where_they_lie():
+    """One test, since a process's first use of Inductor on a CPU takes far longer than the rest."""
+    inputs = inputs_of(7, "cpu")
+    for name in ("add and layer_norm", "over rows", "both copies"):
+        assert_same_results(torch.compile(PROGRAMS[name], fullgraph=True)(*inputs), PROGRAMS[name](*inputs))
+
     def program(x, history):
         preamp.rms_norm(x, inverse_rms=history[1:, 1])
         preamp.hadamard(x, amax=history[0, 0])
 
-    with mode():
+    with torch.inference_mode():
         x, actual, expected = torch.randn(3, 8), torch.zeros(4, 2), torch.zeros(4, 2)
         torch.compile(program, fullgraph=True, dynamic=True)(x, actual)
         program(x, expected)
@@ -121,6 +120,22 @@ def test_new_options_are_not_served_by_an_old_graph(device):
         ("mxfp8", 16, 100.0),
     ]:
         assert_same_results(compiled(x, *options), program(x, *options))
+
+
+def test_modules_and_drop_in_functions_compile_and_export_strictly(device):
+    norms = torch.nn.Sequential(preamp.nn.RMSNorm(256), preamp.nn.LayerNorm(256)).to(device).requires_grad_(False)
+
+    def program(x, y, w):
+        flashinfer.fused_add_rmsnorm(x, y, w)
+        codes = torch.empty_like(x, dtype=torch.float8_e4m3fn)
+        flashinfer.rmsnorm_quant(codes, x, w, 0.5)
+        return codes, fast_hadamard_transform.hadamard_transform_12N(norms(x), 0.25), y
+
+    compiled = torch.compile(program, fullgraph=True, dynamic=True, backend=backend_for(device))
+    exported = torch.export.export(Program(program), inputs_of(7, device), strict=True).module()
+    inputs = inputs_of(7, device)
+    for run in (compiled, exported):
+        assert_same_results(*(each(*(tensor.clone() for tensor in inputs)) for each in (run, program)))
 
 
 def test_groups_and_valid_rows_compile(device):

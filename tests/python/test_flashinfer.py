@@ -84,3 +84,22 @@ def test_bad_arguments_are_named_and_nothing_is_written(operands):
     with pytest.raises(TypeError, match="residual must be"):
         flashinfer.fused_add_rmsnorm(x, None, weight)
     assert_same_bits(residual, before)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["rmsnorm", "gemma_rmsnorm", "fused_add_rmsnorm", "layernorm", "rmsnorm_quant"])
+def test_flashinfer_itself_agrees_within_rounding(name):
+    def written_by(module):
+        torch.manual_seed(0)
+        x, residual, weight = randn(9, 1024, device="cuda"), randn(9, 1024, device="cuda"), randn(1024, device="cuda")
+        codes = torch.zeros_like(x, dtype=torch.float8_e4m3fn)
+        arguments = {
+            "fused_add_rmsnorm": (x, residual, weight),
+            "layernorm": (x, weight.float(), weight.float()),
+            "rmsnorm_quant": (codes, x, weight, torch.tensor([0.05], device="cuda")),
+        }.get(name, (x, weight))
+        result = getattr(module, name)(*arguments)
+        return [tensor.float() for tensor in (x, residual, codes, result) if tensor is not None]
+
+    for ours, theirs in zip(written_by(flashinfer), written_by(pytest.importorskip("flashinfer.norm")), strict=True):
+        assert (ours - theirs).norm() <= (2**-5 if name == "rmsnorm_quant" else 2**-7) * theirs.norm()

@@ -1,4 +1,4 @@
-"""What users install works outside the checkout. These reuse the builds of scripts/test."""
+"""What users install works outside the checkout. These reuse the build of scripts/test."""
 
 import os
 import shutil
@@ -7,8 +7,10 @@ import sys
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 ROOT = Path(__file__).parents[2]
+BUILD = ROOT / "build/python"
 
 MAIN_JOB = """
 import importlib.util, ml_dtypes, numpy as np, preamp
@@ -30,12 +32,13 @@ def run(*command, **options):
 def require(*paths):
     for path in paths:
         if path is None or not Path(path).exists():
-            pytest.skip("needs the builds of scripts/test, and for the C++ examples nvcc")
+            pytest.skip("needs the build of scripts/test, and for the C++ examples nvcc")
 
 
 def test_a_wheel_runs_the_main_job_in_a_clean_environment(tmp_path):
-    require(ROOT / "build/python", shutil.which("uv"))
-    run("uv", "build", "--wheel", "--no-build-isolation", "-Cbuild-dir=build/python", "-o", tmp_path, cwd=ROOT)
+    require(BUILD, shutil.which("uv"))
+    with FileLock(BUILD / "test.lock"):
+        run("uv", "build", "--wheel", "--no-build-isolation", f"-Cbuild-dir={BUILD}", "-o", tmp_path, cwd=ROOT)
     (wheel,) = tmp_path.glob("*.whl")
     assert wheel.stat().st_size < 10e6
     python = tmp_path / "clean/bin/python"
@@ -51,9 +54,10 @@ def test_a_wheel_runs_the_main_job_in_a_clean_environment(tmp_path):
 
 @pytest.fixture(scope="module")
 def examples(tmp_path_factory):
-    require(ROOT / "build/cpp/libpreamp.a", shutil.which("nvcc"))
+    require(BUILD, shutil.which("nvcc"))
     folder = tmp_path_factory.mktemp("outside")
-    run("cmake", "--install", ROOT / "build/cpp", "--prefix", folder / "first place")
+    with FileLock(BUILD / "test.lock"):
+        run("cmake", "--install", BUILD, "--component", "cpp", "--prefix", folder / "first place")
     (folder / "first place").rename(folder / "moved")
     shutil.copytree(ROOT / "examples/cpp", folder / "examples")
     run(

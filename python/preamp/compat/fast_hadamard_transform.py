@@ -4,11 +4,14 @@ A width that is not the factor times a large enough power of two is extended wit
 it. That map is not orthogonal, so `preamp.hadamard` refuses such widths.
 """
 
+import functools
+
 from torch import Tensor
 from torch.nn.functional import pad
 
 from preamp import Hadamard, hadamard
 from preamp._torch.checks import check_tensor
+from preamp._tracing import is_tracing
 
 __all__ = [
     "hadamard_transform",
@@ -47,12 +50,15 @@ def _rotation(width: int, scale: float, factor: int) -> tuple[Hadamard, int]:
     return Hadamard(size, gain=scale, factor=factor), size - width
 
 
+_cached_rotation = functools.lru_cache(maxsize=256)(_rotation)
+
+
 def _transform(x: Tensor, scale: float, factor: int) -> Tensor:
     check_tensor("x", x, differentiable=True)
     if x.ndim == 0:
         raise ValueError("x must have at least one axis, got a scalar")
     if scale == 0:
         return _transform(x * 0, 1.0, factor)
-    rotation, zeros = _rotation(x.shape[-1], float(scale), factor)
+    rotation, zeros = (_rotation if is_tracing() else _cached_rotation)(x.shape[-1], float(scale), factor)
     result: Tensor = hadamard(pad(x, (0, zeros)), rotation)[..., :-zeros] if zeros else hadamard(x, rotation)
     return result

@@ -164,7 +164,7 @@ class _Training(torch.autograd.Function):
         # Rounding FP4 gradients to nearest would bias them.
         noise = torch.randint(2**62, (2,), device=grad.device) if recipe.gradients.element == "e2m1" else None
         columnwise = recipe.columnwise if trains_weight else False
-        grads = quantize(grad, recipe.gradients, columnwise=columnwise, random_state=noise)
+        grads = quantize(grad.resolve_neg(), recipe.gradients, columnwise=columnwise, random_state=noise)
 
         def unrotated(product: Tensor) -> Any:
             return product if recipe.rotation is None else hadamard(product, recipe.rotation, inverse=True)
