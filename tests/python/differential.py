@@ -15,7 +15,7 @@ from torch.nn.functional import pad
 import preamp
 from helpers import DTYPES, FORMATS, SQUARE_FORMATS, Guarded, assert_same_bits, restride, tensors_of
 
-CASES_PER_SEED = 20
+CASES_PER_SEED = 50
 WIDTHS = [1, 2, 4, 12, 30, 64, 80, 130, 256, 769, 896, 1027, 1536, 2880, 4096, 4098, 7168, 11008, 16384, 40000, 65536]
 BLOCKS = [2, 4, 12, 16, 20, 32, 64, 128, 256, 512]
 ROW_COUNTS = [0, 1, 2, 3, 7, 33, 127, 128, 129, 300]

@@ -132,7 +132,9 @@ def test_modules_and_drop_in_functions_compile_and_export_strictly(device):
         return codes, fast_hadamard_transform.hadamard_transform_12N(norms(x), 0.25), y
 
     compiled = torch.compile(program, fullgraph=True, dynamic=True, backend=backend_for(device))
-    exported = torch.export.export(Program(program), inputs_of(7, device), strict=True).module()
+    module = Program(program)
+    module.norms = norms
+    exported = torch.export.export(module, inputs_of(7, device), strict=True).module()
     inputs = inputs_of(7, device)
     for run in (compiled, exported):
         assert_same_results(*(each(*(tensor.clone() for tensor in inputs)) for each in (run, program)))

@@ -1,4 +1,4 @@
-"""A slice of the differential test. PREAMP_TEST_SEEDS=first:count runs others, of 20 cases each."""
+"""A slice of the differential test. PREAMP_TEST_SEEDS=first:count runs others, of 50 cases each."""
 
 import os
 import random
