@@ -104,7 +104,7 @@ def draw_inputs(recipe, rows, choose, device, special):
 def laid_out(recipe, inputs):
     def place(tensor, offset, gap, step):
         strides = (recipe.width * step + gap, step)[-tensor.ndim :]
-        return restride(tensor, strides, offset) if tensor.numel() else tensor
+        return restride(tensor, strides, offset, gaps=torch.nan) if tensor.numel() else tensor
 
     return {name: place(tensor, *recipe.tensors[name][1]) for name, tensor in inputs.items()}
 

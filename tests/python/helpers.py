@@ -43,9 +43,10 @@ def activations(*shape, device, dtype=torch.bfloat16):
     return x.to(device, dtype)
 
 
-def restride(tensor, strides, offset=0):
+def restride(tensor, strides, offset=0, gaps=None):
     size = offset + 1 + sum((n - 1) * stride for n, stride in zip(tensor.shape, strides, strict=True))
-    return tensor.new_empty(size).as_strided(tensor.shape, strides, offset).copy_(tensor)
+    buffer = tensor.new_empty(size) if gaps is None else tensor.new_full((size,), gaps)
+    return buffer.as_strided(tensor.shape, strides, offset).copy_(tensor)
 
 
 def channels_last(tensor):

@@ -28,7 +28,9 @@ def exercise_training_kernels(dtypes):
         ("mxfp4", {"group_offsets": count}),
     ]:
         q = preamp.rms_norm(randn(259, 1154, device="cuda", dtype=next(dtypes)), quantize=format, **options)
-        q.to_layout("linear").to_layout("gemm")
+        # The scales of rows that are not valid were never written.
+        if "valid_rows" not in options:
+            q.to_layout("linear").to_layout("gemm")
     preamp.rms_norm(randn(90, 4096, device="cuda"), quantize="nvfp4", columnwise=16, sm_margin=margin)
     preamp.swizzle_scales([randn(5, 131, device="cuda").byte()] * 2, columnwise=True)
     preamp.update_scales(history, history[0].clone())
