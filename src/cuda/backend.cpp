@@ -31,7 +31,8 @@ class Launcher {
   void run(const RowConfig& config, RowArguments& arguments, bool followed) {
     const Kernel kernel = gpu_.kernel(config);
     const plan::Grid grid = plan::spread(config, arguments, capacity(kernel));
-    if (grid.cooperative) {
+    // Blocks look at their records early, even in a launch that has no use for them yet.
+    if (grid.cooperative || grid.launches > 1) {
       fill(arguments.scratch, 0xff, arguments.rows * record_bytes_per_row(config.stages, config.geometry.parts));
     }
     const bool dependent = starts_early();

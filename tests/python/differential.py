@@ -1,7 +1,7 @@
 """Draws calls at random, and checks the six guarantees against the reference back end.
 
 A seed fixes a recipe and its tensors' layouts, and then cases of row counts and values, which share its kernels.
-As a script: differential.py DEVICE FIRST_SEED SEEDS
+As a script: differential.py DEVICE FIRST_SEED SEEDS CASES
 """
 
 import dataclasses
@@ -263,7 +263,7 @@ def check_seed(seed, device, cases=CASES_PER_SEED, captures=True):
 
 
 if __name__ == "__main__":
-    for seed in range(int(sys.argv[2]), int(sys.argv[2]) + int(sys.argv[3])):
-        check_seed(
-            seed, sys.argv[1], cases=3, captures=False
-        )  # a sanitizer runs this without the pool that a capture needs
+    first, seeds, cases = map(int, sys.argv[2:])
+    for seed in range(first, first + seeds):
+        # A sanitizer runs this without the memory pool that a capture needs.
+        check_seed(seed, sys.argv[1], cases, captures=False)

@@ -87,7 +87,10 @@ def test_kernels_are_clean(tool, drawn):
     command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1"]
     # To know what has been written, initcheck must see PyTorch's kernels too.
     command += [] if tool == "initcheck" else ["--kernel-name", "kns=preamp"]
-    program = [differential.__file__, "cuda", "0", "12"] if drawn else [__file__]
+    # Huge rows make some warps pass more named barriers than others, after which racecheck overlooks a barrier of the
+    # whole block, even in a kernel that does nothing else. So it takes such rows only from the chosen kernels.
+    cases = "1" if tool == "racecheck" else "3"
+    program = [differential.__file__, "cuda", "0", "12", cases] if drawn else [__file__]
     # Without PyTorch's pool, each tensor is an allocation whose bounds the tool knows.
     env = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
     result = subprocess.run([*command, sys.executable, *program], env=env, capture_output=True, text=True)
