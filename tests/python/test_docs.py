@@ -12,7 +12,11 @@ ROOT = Path(__file__).parents[2]
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", *(f"docs/{name}.md" for name in ("python", "norms", "rotations", "training", "drop-in", "pytorch", "arrays"))]
+    "page",
+    [
+        "README.md",
+        *(f"docs/{name}.md" for name in ("python", "norms", "rotations", "training", "drop-in", "pytorch", "arrays")),
+    ],
 )
 def test_python_snippets(page):
     snippets = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
