@@ -40,6 +40,8 @@ file(GLOB host_sources CONFIGURE_DEPENDS src/*.cpp src/plan/*.cpp src/rotation/*
      src/helpers/*.cpp src/cpu/backend.cpp src/cpu/bands.cpp src/cpu/reference.cpp src/cpu/scales.cpp)
 add_library(preamp STATIC ${host_sources} embedded_sources.cpp)
 add_library(preamp::preamp ALIAS preamp)
+# Instrumenting the same headers for every file would double the time of that build.
+set_target_properties(preamp PROPERTIES UNITY_BUILD ${PREAMP_SANITIZE} UNITY_BUILD_BATCH_SIZE 24)
 target_include_directories(preamp PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                          $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_features(preamp PUBLIC cxx_std_20)

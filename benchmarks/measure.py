@@ -81,7 +81,7 @@ def _warm_up(case: AnyCase, names: list[str]) -> Record:
         except Exception as error:
             if name == "preamp":
                 raise
-            record["failed"][name] = f"{type(error).__name__}: {error}"[:200]
+            record["failed"][name] = type(error).__name__
     return record
 
 

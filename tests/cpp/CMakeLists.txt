@@ -2,7 +2,7 @@ find_package(GTest REQUIRED)
 file(GLOB test_sources CONFIGURE_DEPENDS *_test.cpp)
 add_executable(preamp_tests ${test_sources})
 target_link_libraries(preamp_tests PRIVATE preamp GTest::gtest_main)
-target_compile_options(preamp_tests PRIVATE -O1)
+target_compile_options(preamp_tests PRIVATE -O0)
 include(GoogleTest)
 gtest_discover_tests(preamp_tests NO_PRETTY_VALUES)
 

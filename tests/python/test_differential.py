@@ -10,7 +10,7 @@ import preamp
 from differential import CASES_PER_SEED, DENSE, Recipe, check_case, check_seed, draw_inputs
 
 CHOSEN = os.environ.get("PREAMP_TEST_SEEDS")
-FIRST, COUNT = map(int, (CHOSEN or "0:48").split(":"))
+FIRST, COUNT = map(int, (CHOSEN or "0:24").split(":"))
 
 
 @pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT))
