@@ -5,8 +5,6 @@
 
 namespace preamp::device {
 
-inline constexpr int kQuadSpan = 4 * kChunk;  // elements in one chunk of four adjacent lanes
-
 PREAMP_INLINE void butterfly(float& first, float& second) {
   const float difference = first - second;
   first += second;

@@ -80,14 +80,64 @@ class ColumnCopy {
       }
       return;
     }
+    const int items = row_ < kRows ? (copy_.width - static_cast<int>(band_)) / kPerItem : 0;
+    if (kConfig.columns_aligned == 0 && copy_.column_stride == 1)
+      return store_shifted(start + band_ / kPerItem, codes, items);
     PREAMP_UNROLL
     for (int k = 0; k < kChunks; ++k) {
-      u64 bytes = codes.chunk[k].word[0] | u64{codes.chunk[k].word[Chunk<kElement>::kWords - 1]} << 32;
-      const u32 first = (first_column_ + k * kStep) / kPerItem;
-      const u32 end = row_ < kRows ? at_most<u32>(first + kBytes, copy_.width / kPerItem) : 0;
-      PREAMP_ROLLED
-      for (u32 item = first; item < end; ++item, bytes >>= 8)
-        start[item * copy_.column_stride] = static_cast<u8>(bytes);
+      const int first = static_cast<int>(first_column_ % kTileSide + k * kStep) / kPerItem;
+      store_piece(start + (band_ / kPerItem + first) * copy_.column_stride, codes.chunk[k], items - first,
+                  kConfig.columns_aligned != 0);
+    }
+  }
+
+  /// The first `items` of a chunk, or all. It may go at once if it is `aligned` and dense.
+  template <DType kElement>
+  PREAMP_INLINE void store_piece(u8* address, Chunk<kElement> chunk, int items, bool aligned) const {
+    constexpr int kBytes = chunk_bytes(kElement);
+    if (aligned && items >= kBytes) return write_piece<kBytes>(address, chunk.word, 0);
+    u64 bytes = bytes_of(chunk);
+    PREAMP_ROLLED
+    for (int item = 0; item < at_most(items, kBytes); ++item, bytes >>= 8)
+      address[item * copy_.column_stride] = static_cast<u8>(bytes);
+  }
+
+  template <DType kElement>
+  PREAMP_INLINE static u64 bytes_of(Chunk<kElement> chunk) {
+    return Chunk<kElement>::kWords == 1 ? chunk.word[0]
+                                        : chunk.word[0] | u64{chunk.word[Chunk<kElement>::kWords - 1]} << 32;
+  }
+
+  /// A quad's run of codes may start at any address. Each lane makes an aligned piece of the end of the chunk before
+  /// its own and the start of that. The run is taken as a ring, so its first piece has both ragged ends.
+  template <DType kElement, int kChunks>
+  PREAMP_INLINE void store_shifted(u8* first, const Fragment<kElement, kChunks>& codes, int items) const {
+    constexpr u32 kBytes = chunk_bytes(kElement);
+    const u32 lane = thread_index() % 4;
+    const auto behind = static_cast<u32>(reinterpret_cast<u64>(first) % kBytes);
+    const auto before = [](int k) { return (k + kChunks - 1) % kChunks; };
+    Fragment<kElement, kChunks> pieces;
+    PREAMP_UNROLL
+    for (int k = 0; k < kChunks; ++k) {
+      const Chunk<kElement> last = broadcast<4>(choose(lane == 3, codes.chunk[before(k)], codes.chunk[k]), lane + 3);
+      const u64 bytes = bytes_of(last) >> 8 >> 8 * (kBytes - 1 - behind) | bytes_of(codes.chunk[k]) << 8 * behind;
+      PREAMP_UNROLL
+      for (int w = 0; w < Chunk<kElement>::kWords; ++w) pieces.chunk[k].word[w] = static_cast<u32>(bytes >> 32 * w);
+    }
+    const u64 ragged = bytes_of(broadcast<4>(pieces.chunk[0], 0));
+    // Lanes whose pieces lie past a boundary go one chunk behind, so that each store fills a sector.
+    const bool lags = reinterpret_cast<u64>(first) / kBytes % 4 + lane >= 4;
+    PREAMP_UNROLL
+    for (int k = 0; k < kChunks; ++k) {
+      const u32 piece = 4 * (lags ? before(k) : k) + lane;
+      const int offset = static_cast<int>(piece * kBytes - behind);
+      if (piece != 0)
+        store_piece(first + offset, choose(lags, pieces.chunk[before(k)], pieces.chunk[k]), items - offset, true);
+    }
+    PREAMP_UNROLL
+    for (u32 byte = 0; byte < kBytes; byte += 4) {
+      const auto offset = static_cast<int>((byte + lane - behind) % (4 * kChunks * kBytes));
+      if (offset < items) first[offset] = static_cast<u8>(ragged >> 8 * (byte + lane));
     }
   }
 

@@ -88,14 +88,6 @@ PREAMP_INLINE Chunk<DType::float4_e2m1x2> encode_randomly(const Chunk<kType>& ch
   return {{select_bits(0xf0f0f0f0, permute(low, high, 0x7632), permute(low, high, 0x5410) >> 4)}};
 }
 
-/// For a computed scale: the codes of a group that is not finite are zero.
-template <DType kElement>
-PREAMP_INLINE Chunk<kElement> zero_if_poisoned(Chunk<kElement> codes, float multiplier) {
-  PREAMP_UNROLL
-  for (u32& word : codes.word) word = multiplier == multiplier ? word : 0;
-  return codes;
-}
-
 /// For a given scale, under which an infinity must not saturate. Adding x * 0 changes nothing else.
 template <DType kType>
 PREAMP_INLINE Chunk<kType> infinities_to_nan(Chunk<kType> chunk) {
@@ -129,7 +121,8 @@ PREAMP_INLINE auto encode_fragment(const Fragment<kType, kChunks>& values, const
       codes.chunk[k] =
           encode_chunk<kQuantizer>(kKeepsNan ? infinities_to_nan(values.chunk[k]) : values.chunk[k], multiplier[k]);
     }
-    if constexpr (!kKeepsNan) codes.chunk[k] = zero_if_poisoned(codes.chunk[k], multiplier[k]);
+    // Under a computed scale, the codes of a group that is not finite are zero.
+    if constexpr (!kKeepsNan) codes.chunk[k] = choose(multiplier[k] == multiplier[k], codes.chunk[k], {});
   }
   return codes;
 }

@@ -52,13 +52,18 @@ struct Fragment {
   }
 };
 
+/// Word by word, since choosing between whole chunks would index a fragment at run time.
+template <DType kType>
+PREAMP_INLINE Chunk<kType> choose(bool condition, Chunk<kType> chosen, Chunk<kType> otherwise) {
+  PREAMP_UNROLL
+  for (int w = 0; w < Chunk<kType>::kWords; ++w) chosen.word[w] = condition ? chosen.word[w] : otherwise.word[w];
+  return chosen;
+}
+
 template <DType kType, int kChunks>
 PREAMP_INLINE Fragment<kType, kChunks> zero_unless(bool condition, Fragment<kType, kChunks> fragment) {
   PREAMP_UNROLL
-  for (auto& chunk : fragment.chunk) {
-    PREAMP_UNROLL
-    for (u32& word : chunk.word) word = condition ? word : 0;
-  }
+  for (auto& chunk : fragment.chunk) chunk = choose(condition, chunk, {});
   return fragment;
 }
 

@@ -124,7 +124,8 @@ class PartMoments {
   PREAMP_INLINE static void gather(Measured<kConfig>& measured, const RowArguments& arguments,
                                    const Place<kConfig>& place, const Fragment<kType, kChunks>& row,
                                    const Batch<kConfig>& peeked) {
-    measured.adopt(place, row, Exchange<0, Record, kConfig>(arguments, place).gather(Merge{arguments.eps}, peeked));
+    const auto whole = Exchange<0, Record, kConfig>(arguments, place).gather(Merge{arguments.eps}, peeked);
+    measured.adopt(place, kConfig.geometry.clustered != 0 ? kept_packed(row) : row, whole);
   }
 
  private:

@@ -25,9 +25,12 @@ struct Route {
   u32 end_block;
   bool stores = true;  // not in the steps before the last
 
+  PREAMP_INLINE static int step(const RowArguments& arguments) {
+    return kConfig.geometry.clustered != 0 ? kInOneLaunch : arguments.step;
+  }
   /// A step that merges records needs one part of each row.
   PREAMP_INLINE static u32 parts_in_step(const RowArguments& arguments) {
-    return arguments.step != kInOneLaunch && arguments.step % 2 != 0 ? 1 : kParts;
+    return step(arguments) != kInOneLaunch && step(arguments) % 2 != 0 ? 1 : kParts;
   }
   PREAMP_INLINE static u32 shares(const RowArguments& arguments) {
     return static_cast<u32>(arguments.groups * arguments.slices) * parts_in_step(arguments);
@@ -38,16 +41,16 @@ struct Route {
     // A column-wise copy has zeros in place of the rows that are not valid.
     if constexpr (kCounts && (kConfig.stages.copies_columns == 0 || kConfig.stages.task == Task::measure))
       end_block = static_cast<u32>(blocks_of_rows(kConfig, end_row));
-    if constexpr (kBackwards) block = arguments.row_blocks - 1 - share;
     if constexpr (kParts > 1) {
       team = parts_in_step(arguments) == 1 ? share : share / kParts;
       part = parts_in_step(arguments) == 1 ? 0 : share % kParts;
-      stores = arguments.step == kInOneLaunch || arguments.step == 2 * exchanges(kConfig.stages);
+      stores = step(arguments) == kInOneLaunch || step(arguments) == 2 * exchanges(kConfig.stages);
     }
     if constexpr (kSliced) {
       stride = static_cast<u32>(arguments.slices);
       block = team;
     }
+    if constexpr (kBackwards) block = arguments.row_blocks - 1 - block;
     if constexpr (kConfig.stages.sums_modulation != 0) {
       block = team % stride;
       first_row = team / stride * arguments.group_rows;
@@ -147,6 +150,7 @@ struct Place {
 
   [[nodiscard]] PREAMP_INLINE bool leads_row() const { return live && first_column == 0; }
   [[nodiscard]] PREAMP_INLINE bool leads_part() const { return tile == 0 && lane == 0; }
+  [[nodiscard]] PREAMP_INLINE bool ends_part() const { return tile == kGeometry.tiles - 1; }
 
   PREAMP_INLINE static int columns_in_part(u32 part) {
     return kGeometry.parts == 1

@@ -48,7 +48,7 @@ struct ProductLayout {
         mixed(config.stages.rotation.outer != 0 ? 1 : line),
         row_tiles(config.product.row_tiles),
         column_tiles(config.product.column_tiles),
-        apart(4 * kChunk * quad_chunks(config)) {}
+        apart(kQuadSpan * quad_chunks(config)) {}
 
   /// A task is some tiles of the product, in one warp's registers. Its columns are four adjacent tiles, then those that
   /// are a multiple of this many groups of four away. The butterflies between those groups are left for last.
@@ -89,8 +89,8 @@ struct ProductLayout {
         stride <= kChunk ? 0 : element / at_least(stride, per_turn) % (at_most(stride, per_turn) / kChunk) * kChunk;
     if (item == 4) {
       flip ^= element / apart % 2 * 4;
-    } else if (apart > 4 * kChunk && static_cast<u32>(apart) != 4 * stride) {
-      flip ^= element / apart % 2 * 4 * kChunk;
+    } else if (apart > kQuadSpan && static_cast<u32>(apart) != 4 * stride) {
+      flip ^= element / apart % 2 * kQuadSpan;
     }
     return element ^ flip;
   }

@@ -52,7 +52,7 @@ PREAMP_INLINE void scale_blocks(float (&multiplier)[kChunks], const Fragment<kTy
   constexpr int kLength = block_length(kQuantizer.format);
   constexpr int kSpan = ceil_div(kLength, kConfig.geometry.step());
   constexpr int kLanes = kLength / kSpan / kChunk;
-  constexpr int kBlocks = kChunks / kSpan;
+  constexpr int kBlocks = ceil_div(kChunks, kSpan);
   constexpr int kBatch = at_most(next_power_of_two(kBlocks), kLanes);
   const u32 member = thread_index() % kLanes;
   PREAMP_UNROLL
@@ -66,7 +66,7 @@ PREAMP_INLINE void scale_blocks(float (&multiplier)[kChunks], const Fragment<kTy
     for (int j = 0; j < count; ++j) {
       const float shared = kBatch == 1 ? scale.multiplier : broadcast<kLanes>(scale.multiplier, j);
       PREAMP_UNROLL
-      for (int k = 0; k < kSpan; ++k) multiplier[(first + j) * kSpan + k] = shared;
+      for (int k = (first + j) * kSpan; k < at_most((first + j + 1) * kSpan, kChunks); ++k) multiplier[k] = shared;
     }
   }
 }

@@ -34,15 +34,27 @@ PREAMP_INLINE Value reduce_and_scatter(Value (&value)[kCount], Merge merge) {
   return value[0];
 }
 
-/// A thread's share of a sum. The quad-major layout gives the bits that the same lane has in the other.
+/// A thread's share of a sum. Other layouts move their shares to the lanes whose folding gives the plain one's bits.
 template <Geometry kGeometry, int kChunks>
 PREAMP_INLINE float fold_chunks(float (&by_chunk)[kChunks]) {
-  if constexpr (kGeometry.quad_major == 0) {
+  const u32 lane = thread_index() % kGeometry.lanes;
+  const auto plus = [](float a, float b) { return a + b; };
+  if constexpr (kGeometry.joins_tiles != 0) {
+    constexpr int kHalf = ceil_div(kChunks, 2);
+    float by_tile[2][kHalf] = {};
+    PREAMP_UNROLL
+    for (int k = 0; k < kChunks; ++k) by_tile[k / kHalf][k % kHalf] = by_chunk[k];
+    float shares[] = {fold_halves(by_tile[0]), fold_halves(by_tile[1])};
+    return broadcast<kWarp>(reduce_and_scatter<kWarp / 2>(shares, plus), static_cast<int>(lane / 2 + lane % 2 * 16));
+  } else if constexpr (kGeometry.quad_major == 0 || kGeometry.lanes == 4) {
     return fold_halves(by_chunk);
+  } else if constexpr (kGeometry.lanes == 8) {
+    PREAMP_UNROLL
+    for (float& value : by_chunk) value += shuffle_xor(value, 4);
+    return lane < 4 ? by_chunk[0] + by_chunk[2] : by_chunk[1] + by_chunk[3];
   } else {
-    const u32 lane = thread_index() % kWarp;
-    const float share = reduce_and_scatter<kWarp / kChunks>(by_chunk, [](float a, float b) { return a + b; });
-    if constexpr (kChunks == 8) return share;
+    const float share = reduce_and_scatter<kGeometry.lanes / kChunks>(by_chunk, plus);
+    if constexpr (kGeometry.lanes == 4 * kChunks) return share;
     return broadcast<kWarp>(share, static_cast<int>(lane % 4 + lane / 16 * 4 + lane / 4 % 4 * 8));
   }
 }

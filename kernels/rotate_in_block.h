@@ -17,7 +17,7 @@ class RotationInBlock {
   PREAMP_INLINE static auto rotate(const RowArguments& arguments, const Place<kConfig>& place,
                                    const Fragment<kType, kChunks>& row) {
     constexpr ProductLayout kLayout(kConfig);
-    constexpr int kStart = ring_bytes(kConfig) + outbox_bytes(kConfig);
+    constexpr int kStart = room_offset(kConfig);
     u8* const products = dynamic_shared() + kStart;
     // Its matrix sets out before the barriers.
     const ProductTask<kConfig> first(arguments, thread_index() / kWarp);

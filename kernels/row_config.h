@@ -8,6 +8,7 @@ namespace preamp {
 inline constexpr int kWarp = 32;
 inline constexpr int kWidestAccess = 16;
 inline constexpr int kLineBytes = 128;
+inline constexpr int kQuadSpan = 4 * kChunk;  // elements in one chunk of four adjacent lanes
 
 /// A row is cut into tiles, each held by `lanes` threads of one warp with `chunks` chunks apiece.
 struct Geometry {
@@ -16,10 +17,12 @@ struct Geometry {
   int tiles;
   int parts;  // blocks that share a row, each with `tiles` tiles of it
   int threads;
+  int clustered;         // those blocks are a cluster, which takes one row and ends
   int resident;          // blocks that must fit on a multiprocessor, which limits their registers; 0 for no limit
   int whole_rows;        // the tiles of a row are in one block; otherwise a block takes whichever come next
   int interleaved;       // a warp holds one tile each of eight rows, and the tiles of a row alternate chunk by chunk
   int quad_major;        // four lanes hold adjacent elements only; otherwise a chunk's neighbours are in the next lanes
+  int joins_tiles;       // one warp holds what would be a row's two tiles, and sums in their order
   int early_affine;      // weight and bias are fetched along with the input, not after the reductions
   int unpacked_weights;  // and kept as floats
   int persistent;        // each block loops over rows
@@ -126,11 +129,12 @@ PREAMP_INLINE constexpr int padding_stores_per_row(const RowConfig& config) {
   return blocks * item_bytes(scale_type(quantizer)) / config.padding_bytes;
 }
 
-// The parts of a row exchange records: first for a norm, then for a scale that covers the row. If all their blocks
-// fit on the GPU together they wait for each other. If not, step 2e publishes the records of exchange e, step 2e + 1
-// merges them, and the last step stores the results.
+// The parts of a row exchange records: first for a norm, then for a scale that covers the row. If their blocks are a
+// cluster, or all fit on the GPU together, they wait for each other. If not, step 2e publishes the records of exchange
+// e, step 2e + 1 merges them, and the last step stores the results.
 
 inline constexpr int kInOneLaunch = -1;
+inline constexpr int kLargestCluster = 8;
 
 PREAMP_INLINE constexpr int exchanges(const Stages& stages) {
   return (stages.norm != NormKind::none ? 1 : 0) +

@@ -19,7 +19,14 @@ PREAMP_INLINE auto read(const RowArguments& arguments, const Place<kConfig>& pla
 template <class Work, RowConfig kConfig>
 PREAMP_INLINE void run_once(const RowArguments& arguments, const Route<kConfig>& route, float tensor_value) {
   const Place<kConfig> place(route, 0);
-  const auto row = read<Work>(arguments, place);
+  if constexpr (kConfig.geometry.clustered != 0) Inbox<kConfig>::open_all(place);
+  if constexpr (stage_bytes(kConfig) > 0) {
+    start_stage(arguments, place, dynamic_shared());
+    end_batch_of_copies();
+    wait_for_copies<0>();
+    sync_warp();
+  }
+  const auto row = read<Work>(arguments, place, dynamic_shared());
   Work work(arguments, place, tensor_value);
   work.begin(arguments, place, row);
   work.finish(arguments, place, row, {});
@@ -117,6 +124,7 @@ PREAMP_INLINE void run_work(const RowArguments& arguments) {
     PREAMP_ROLLED
     for (u32 share = block; share < Route<kConfig>::shares(arguments); share += grid_blocks()) {
       visit(share);
+      if constexpr (kConfig.geometry.clustered != 0) break;
       sync_block();
     }
     block += arguments.row_blocks;

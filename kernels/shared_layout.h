@@ -1,5 +1,5 @@
 // The shared memory of a launch: a ring of stages, each with one turn's inputs, then an outbox for one result at a
-// time, then the room of a rotation.
+// time, then the room of a rotation or a transposition.
 #pragma once
 
 #include "kernels/product_layout.h"
@@ -56,10 +56,12 @@ PREAMP_INLINE constexpr int transposed_bytes(const Stages& stages) {
   return (stages.tiled != 0 ? kTileSide : kBandRows) * transposed_pitch(stages) * item_bytes(stages.result);
 }
 
-/// A pass that transposes has no other use for shared memory.
+/// Where a rotation or a transposition has its room. No pass has both.
+PREAMP_INLINE constexpr int room_offset(const RowConfig& config) { return ring_bytes(config) + outbox_bytes(config); }
+
 PREAMP_INLINE constexpr int dynamic_shared_bytes(const RowConfig& config) {
-  if (config.stages.copies_columns != 0) return transposed_bytes(config.stages);
-  return ring_bytes(config) + outbox_bytes(config) + rotation_bytes(config);
+  return room_offset(config) +
+         (config.stages.copies_columns != 0 ? transposed_bytes(config.stages) : rotation_bytes(config));
 }
 
 }  // namespace preamp

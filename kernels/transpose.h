@@ -48,7 +48,8 @@ class Transposer {
   /// Pieces change places within their line, so that neither two rows nor the rows of one load share a bank.
   PREAMP_INLINE static u8* address(u32 row, u32 column) {
     const u32 twist = row % 2 * 4 + row / 8 % 2 * 2 + row / 16 % 2;
-    return dynamic_shared() + (row * kPitch * kItem + (column * kItem ^ twist * kWidestAccess));
+    constexpr int kStart = room_offset(kConfig);
+    return dynamic_shared() + kStart + (row * kPitch * kItem + (column * kItem ^ twist * kWidestAccess));
   }
 
   /// Chunk k of a quad's `lane` is a column of the square at `corner(k, lane)`; the quad's index says which.

@@ -170,6 +170,42 @@ PREAMP_INLINE void store_transposed(void* shared, const u32 (&word)[kWords]) {
                : "memory");
 }
 
+// Clusters, from sm_90 on. A mailbox is a word of shared memory that counts the bytes that other blocks send.
+
+/// By one thread, before its block has met the cluster.
+// NOLINTNEXTLINE(readability-non-const-parameter): the assembly writes through it
+PREAMP_INLINE void open_mailbox(u64* mailbox, u32 expected_bytes) {
+  asm volatile(
+      "mbarrier.init.shared.b64 [%0], 1; mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;"
+      "fence.mbarrier_init.release.cluster;"
+      :
+      : "r"(shared_address(mailbox)), "r"(expected_bytes)
+      : "memory");
+}
+
+/// Every thread arrives. Those that send or receive must then wait.
+PREAMP_INLINE void arrive_in_cluster() { asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory"); }
+PREAMP_INLINE void wait_for_cluster() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
+
+/// The addresses are this block's own, and stand for the same places in block `rank` of the cluster.
+PREAMP_INLINE void send_word(u32 rank, const u64* place, const u64* mailbox, u64 word) {
+  asm volatile(
+      "{.reg .b32 to, box; mapa.shared::cluster.u32 to, %1, %0; mapa.shared::cluster.u32 box, %2, %0;"
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b64 [to], %3, [box];}"
+      :
+      : "r"(rank), "r"(shared_address(place)), "r"(shared_address(mailbox)), "l"(word)
+      : "memory");
+}
+
+PREAMP_INLINE void wait_for_mail(const u64* mailbox) {
+  for (u32 arrived = 0; arrived == 0;) {
+    asm volatile("{.reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], 0; selp.u32 %0, 1, 0, p;}"
+                 : "=r"(arrived)
+                 : "r"(shared_address(mailbox))
+                 : "memory");
+  }
+}
+
 // Scalars
 
 /// Nibble i of `selector` picks result byte i from the eight bytes of (b, a); its top bit spreads that byte's sign.

@@ -23,6 +23,7 @@ struct DeviceInfo {
   [[nodiscard]] bool has_fp8() const { return architecture >= 89; }
   [[nodiscard]] bool has_block_scaling() const { return architecture >= 100; }
   [[nodiscard]] bool has_dependent_launch() const { return architecture >= 90; }
+  [[nodiscard]] bool has_clusters() const { return architecture >= 90; }
 };
 
 /// These load the driver, but create no context. They throw DeviceError if it is missing or finds no GPU.

@@ -82,14 +82,17 @@ class Launcher {
 
   void enqueue(const Kernel& kernel, plan::Grid grid, int threads, bool dependent, void* argument) const {
     if (grid.blocks == 0 || driver_ == nullptr) return;
-    const LaunchAttribute attribute{
-        grid.cooperative ? LaunchAttribute::kCooperative : LaunchAttribute::kProgrammaticStreamSerialization, {1}};
+    LaunchAttribute attributes[2];
+    unsigned count = 0;
+    if (grid.cooperative) attributes[count++] = {LaunchAttribute::kCooperative, {1}};
+    if (dependent && !grid.cooperative) attributes[count++] = {LaunchAttribute::kProgrammaticStreamSerialization, {1}};
+    if (grid.cluster > 1) attributes[count++] = {LaunchAttribute::kClusterDimension, {grid.cluster, 1, 1}};
     const LaunchConfig shape{{grid.blocks, grid.portions, 1},
                              {static_cast<unsigned>(threads), 1, 1},
                              kernel.shared_bytes,
                              launch_.stream,
-                             &attribute,
-                             dependent || grid.cooperative ? 1U : 0U};
+                             attributes,
+                             count};
     driver_->call(driver_->launch, &shape, kernel.function, &argument, nullptr);
   }
 
@@ -115,8 +118,8 @@ void run(RowPass& pass, int device, const Launch& launch) {
   launcher.fill(pass.cleared.start, 0, pass.cleared.bytes);
   if (pass.reference) return launcher.run_reference(pass);
   const bool sums = pass.stages.sums_before() > 0;
-  launcher.run(plan::configure(pass, {gpu.info().shared_bytes, has_fast_memory(gpu.info())}), pass.arguments,
-               measures || sums || pass.stages.stochastic != 0);
+  const plan::Hardware hardware{gpu.info().shared_bytes, has_fast_memory(gpu.info()), gpu.info().has_clusters()};
+  launcher.run(plan::configure(pass, hardware), pass.arguments, measures || sums || pass.stages.stochastic != 0);
   if (sums) launcher.run(plan::configure_column_sums(pass), pass.arguments, false);
 }
 

@@ -12,6 +12,7 @@ using Handle = void*;
 
 struct LaunchAttribute {
   static constexpr int kCooperative = 2;
+  static constexpr int kClusterDimension = 4;
   static constexpr int kProgrammaticStreamSerialization = 6;
   int id;
   alignas(8) std::array<int, 16> value;

@@ -52,6 +52,19 @@ bool is_misaligned(const RowConfig& config, int slot) {
          access.bytes < std::min(chunk_bytes(config.stages.type[slot]), kWidestAccess);
 }
 
+bool gains_by_shifting(const RowConfig& config, int slot) {
+  const Stages& stages = config.stages;
+  const Geometry& geometry = config.geometry;
+  // A tile of a few bytes is all edges.
+  if (geometry.lanes < 8 && geometry.lanes * geometry.chunks < 16) return false;
+  // Few lanes with few pieces each touch few lines.
+  const int pieces = geometry.lanes * chunk_bytes(stages.type[slot]) / config.access[slot].bytes;
+  if (stages.streams(slot) && stages.tiled == 0 && pieces <= 64) return false;
+  // Lanes that cannot pair up would store floats by half sectors.
+  const bool unpaired = stages.writes(slot) && stages.type[slot] == DType::float32 && stages.width % (2 * kChunk) != 0;
+  return is_misaligned(config, slot) || (unpaired && config.access[slot].pattern == Pattern::dense);
+}
+
 }  // namespace
 
 void choose_accesses(RowConfig& config, const RowPass& pass) {
@@ -71,16 +84,14 @@ bool stage_operands(RowConfig& config, const RowPass& pass, bool inputs) {
   bool any = false;
   const Geometry& geometry = config.geometry;
   for (int slot = 0; slot < kSlots; ++slot) {
-    const bool streams =
-        inputs && config.stages.streams(slot) && geometry.persistent != 0 && geometry.fetches_ahead == 0;
+    const bool streams = inputs && config.stages.streams(slot) && geometry.fetches_ahead == 0;
+    const bool in_ring = streams && geometry.persistent != 0;
     if (!streams && !config.stages.writes(slot)) continue;
     Access& access = config.access[slot];
     if (is_statistic(slot)) {
-      access.staged = 1;
+      access.staged = static_cast<int>(in_ring);
     } else if (geometry.interleaved == 0) {
-      // A tile of a few bytes is all edges.
-      const bool shifts = is_misaligned(config, slot) && geometry.lanes >= 8;
-      access.staged = static_cast<int>(streams ? access.pattern == Pattern::dense : shifts);
+      access.staged = static_cast<int>(in_ring ? access.pattern == Pattern::dense : gains_by_shifting(config, slot));
     } else if (is_transposed(pass, slot, access)) {
       access = {Pattern::transposed, kWidestAccess, access.outer_row_axes, 1};
     }

@@ -36,22 +36,32 @@ bool gains_by_looping(const RowConfig& config) {
   const bool heavy = stages.rotation.block != 0 || is_mx(stages.quantizer.format);
   const bool fits = config.geometry.chunks <= 4 && streamed_bytes(stages) == 2 && item_bytes(stages.result) == 2 &&
                     is_plain(stages) && !stages.has(kBias) && stages.quantizer.format != FormatKind::nvfp4 &&
-                    stages.stochastic == 0;
+                    stages.stochastic == 0 && !streams_misaligned(config);
   return stages.norm == NormKind::rms && heavy && fits && !stages.rotation.is_shared();
 }
 
+/// A LayerNorm of odd rows spends much on its masks and on the ends of its weights, which a looping block does once.
+bool gains_by_keeping_masks(const RowConfig& config, const RowPass& pass) {
+  return config.stages.norm == NormKind::layer && config.geometry.tiles == 1 && config.geometry.lanes > 8 &&
+         pass.arguments.rows * config.stages.width > kFewElements;
+}
+
 /// A wide norm that keeps its row packed needs only 80 registers. That pays where another block hides a quantizer's
-/// instructions, or where only one would fit. A LayerNorm's masks and block scales together would spill.
+/// instructions, or where only one would fit.
 bool gains_by_staying_packed(const RowConfig& config) {
   const Stages& stages = config.stages;
   const Geometry& geometry = config.geometry;
   const bool lean = stages.norm != NormKind::none && geometry.chunks > 4 && streamed_bytes(stages) == 2 &&
                     item_bytes(stages.result) == 2 && is_plain(stages) && stages.rotation.block == 0 &&
-                    stages.stochastic == 0 && stages.quantizer.format != FormatKind::nvfp4 &&
-                    std::max(bytes_of(stages, kWeight), bytes_of(stages, kBias)) <= 2;
-  const bool spills = stages.norm == NormKind::layer && block_length(stages.quantizer.format) != 0 &&
-                      geometry.part_span() != stages.width;
-  return lean && !spills && geometry.threads <= kRoomyBlock && (quantizes(stages) || geometry.threads > kMediumBlock);
+                    stages.stochastic == 0 && std::max(bytes_of(stages, kWeight), bytes_of(stages, kBias)) <= 2;
+  const bool layer = stages.norm == NormKind::layer;
+  if (!lean || geometry.threads > kRoomyBlock || (layer && streams_misaligned(config))) return false;
+  // Two such blocks have 96 registers.
+  if (geometry.threads > kMediumBlock && geometry.threads <= kLargestBlock / 2) return true;
+  const bool masked_scales = is_mx(stages.quantizer.format) && geometry.part_span() != stages.width;
+  const bool spills =
+      stages.quantizer.format == FormatKind::nvfp4 || (layer && (stages.combined == DType::float16 || masked_scales));
+  return !spills && (quantizes(stages) || geometry.threads > kMediumBlock);
 }
 
 /// The barriers of a rotation leave gaps that only more blocks fill.
@@ -95,6 +105,19 @@ void launch_by_rows(RowConfig& config, const RowPass& pass) {
   }
 }
 
+/// Each block takes a part of a row and ends.
+void launch_by_clusters(RowConfig& config, const RowPass& pass) {
+  Geometry& geometry = config.geometry;
+  geometry.clustered = 1;
+  geometry.threads = geometry.row_threads();
+  if (pass.arguments.rows * geometry.parts <= kFewRows * 2) return;
+  const Stages& stages = config.stages;
+  const bool lean = streamed_bytes(stages) == 2 && item_bytes(stages.result) == 2 && is_plain(stages);
+  geometry.prefetches = 1;
+  geometry.resident = (lean ? 1024 : kPackedThreads) / geometry.threads;
+  geometry.early_affine = 0;
+}
+
 /// Each block takes a square.
 void launch_by_tiles(RowConfig& config, const RowPass& pass) {
   constexpr i64 kMostPrefetchedBytes = 8 << 20;
@@ -106,11 +129,11 @@ void launch_by_tiles(RowConfig& config, const RowPass& pass) {
   const bool narrow = streamed_bytes(stages) <= 4 && item_bytes(stages.result) == 2;
   const bool unrotated = (stages.rotation.block | stages.column_rotation.block | stages.stochastic) == 0;
   // Without these, 40 registers are enough.
-  const bool lean =
-      streamed_bytes(stages) == 2 && stages.norm == NormKind::none && geometry.persistent == 0 && unrotated;
+  const bool lean = narrow && streamed_bytes(stages) == 2 && stages.norm == NormKind::none &&
+                    geometry.persistent == 0 && unrotated && !streams_misaligned(config);
   const bool one_float = streamed_bytes(stages) == 4 && stages.norm != NormKind::layer && is_plain(stages) &&
                          geometry.persistent == 0 && unrotated;
-  geometry.resident = narrow || one_float ? 2 + static_cast<int>(lean && narrow) : 1;
+  geometry.resident = lean ? 3 : 1 + static_cast<int>(narrow || one_float);
   geometry.early_affine = 0;
   geometry.prefetches =
       static_cast<int>(i64{kTileSide} * config.stages.width * streamed_bytes(config.stages) <= kMostPrefetchedBytes);
@@ -156,7 +179,11 @@ void keep_resident(RowConfig& config, const RowPass& pass) {
   geometry.threads = std::max(looping_threads(config, pass) / unit, 1) * unit;
   geometry.persistent = 1;
   geometry.lag = geometry.parts > 1 ? 2 : 0;
-  geometry.rereads = static_cast<int>(backward && geometry.chunks > 2 && geometry.threads > kRoomyBlock);
+  // A LayerNorm's masks take as many registers as a further quarter of the threads. Shifting twice costs more.
+  const bool masks = stages.norm == NormKind::layer && geometry.chunks == 4 && geometry.part_span() != stages.width &&
+                     !streams_misaligned(config);
+  geometry.rereads =
+      static_cast<int>(backward && geometry.chunks > 2 && geometry.threads > (masks ? kMediumBlock : kRoomyBlock));
 
   // Eight chunks of floats, and of a residual, would spill from half the registers.
   const bool bulky = geometry.chunks > 4 && streamed_bytes(stages) >= 8;
@@ -198,7 +225,7 @@ bool try_staging(RowConfig& config, const RowPass& pass, Hardware hardware, bool
   // Less what kernels declare themselves, and what the driver keeps for each block.
   const auto room_for = [&](int blocks) { return hardware.shared_bytes / blocks - 24 * geometry.threads - 2048; };
   if (!stage_operands(config, pass, inputs)) return true;
-  if (const int stage = stage_bytes(config); stage > 0)
+  if (const int stage = stage_bytes(config); stage > 0 && geometry.persistent != 0)
     pace_ring(config, pass, hardware,
               (room_for(geometry.resident) - outbox_bytes(config) - rotation_bytes(config)) / stage);
   return dynamic_shared_bytes(config) <= room_for(1);
@@ -211,7 +238,7 @@ void use_shared_memory(RowConfig& config, const RowPass& pass, Hardware hardware
   if (try_staging(config, pass, hardware, true)) return;
   const bool divisible = direct.whole_rows == 0 || direct.threads % (2 * direct.tiles * kWarp) == 0;
   if (divisible && direct.threads % (2 * kWarp) == 0 && !config.stages.rotation.is_shared() &&
-      direct.interleaved == 0) {
+      direct.interleaved == 0 && config.stages.tiled == 0) {
     geometry = direct;
     geometry.threads /= 2;
     if (try_staging(config, pass, hardware, true)) return;
@@ -238,11 +265,15 @@ RowConfig configure(const RowPass& pass, Hardware hardware) {
       static_cast<int>(stages.norm != NormKind::none && geometry.chunks * std::max(affine_bytes, 4) <= 16);
   if (stages.tiled != 0 || stages.copies_columns != 0) {
     stages.tiled != 0 ? launch_by_tiles(config, pass) : launch_by_bands(config);
+    if (geometry.persistent == 0) use_shared_memory(config, pass, hardware);
     return config;
   }
-  if (geometry.parts > 1 || stages.sums_before() > 0 || pass.sm_margin > 0 || stages.across != 0 ||
-      streams_misaligned(config)) {
+  const bool fits_cluster = hardware.has_clusters && geometry.parts <= kLargestCluster && stages.task != Task::backward;
+  if ((geometry.parts > 1 && !fits_cluster) || stages.sums_before() > 0 || pass.sm_margin > 0 || stages.across != 0 ||
+      (streams_misaligned(config) && gains_by_keeping_masks(config, pass))) {
     keep_resident(config, pass);
+  } else if (geometry.parts > 1) {
+    launch_by_clusters(config, pass);
   } else {
     launch_by_rows(config, pass);
   }

@@ -9,6 +9,7 @@ namespace preamp::plan {
 struct Hardware {
   int shared_bytes = kHopperSharedBytes;
   bool has_fast_memory = true;  // over 30 GB/s for each multiprocessor, as on an H200 but not an H100
+  bool has_clusters = true;
 };
 
 RowConfig configure(const RowPass& pass, Hardware hardware = {});

@@ -41,6 +41,14 @@ Grid spread_teams(const RowConfig& config, RowArguments& arguments, u32 capacity
   return {std::min(blocks, capacity / parts * parts), 1, 1, parts > 1};
 }
 
+/// Each row has a cluster.
+Grid spread_clusters(const RowConfig& config, RowArguments& arguments) {
+  const int parts = config.geometry.parts;
+  arguments.slices = arguments.row_blocks;
+  const i64 clusters = std::max(arguments.row_blocks, std::min(arguments.blocks, 1U));
+  return {.blocks = checked_blocks(clusters * parts, arguments), .cluster = parts};
+}
+
 }  // namespace
 
 Grid spread(const RowConfig& config, RowArguments& arguments, u32 capacity) {
@@ -52,6 +60,7 @@ Grid spread(const RowConfig& config, RowArguments& arguments, u32 capacity) {
     return {std::min(arguments.blocks, capacity)};
   }
   const i64 rows = std::min(arguments.rows, arguments.group_rows);
+  if (geometry.whole_rows == 0 && stages.tiled == 0) checked_blocks(rows * geometry.tiles / 4, arguments);
   arguments.row_blocks = checked_blocks(blocks_of_rows(config, rows), arguments);
   arguments.blocks = arguments.row_blocks + trailer_blocks(config, arguments.scale_rows);
   if (geometry.prefetches != 0) {
@@ -61,6 +70,7 @@ Grid spread(const RowConfig& config, RowArguments& arguments, u32 capacity) {
     if (stages.tiled != 0) arguments.rows_ahead = round_up(arguments.rows_ahead, kTileSide);
     if (geometry.band_turns != 0) arguments.rows_ahead = 2 * geometry.block_rows();
   }
+  if (geometry.clustered != 0) return spread_clusters(config, arguments);
   if (geometry.parts > 1 || stages.sums_before() > 0) return spread_teams(config, arguments, capacity);
   Grid grid{geometry.persistent != 0 ? std::min(arguments.blocks / std::max(geometry.band_turns, 1), capacity)
                                      : arguments.blocks};

@@ -13,6 +13,7 @@ struct Grid {
   u32 portions = 1;
   int launches = 1;
   bool cooperative = false;  // its blocks wait for each other
+  int cluster = 1;           // of so many adjacent blocks
 };
 
 /// Also fills in the arguments that describe it. `capacity` blocks of the kernel may run at once.

@@ -76,6 +76,27 @@ def test_chains_at_the_widths_of_models(device, name, head, rotate, rows, width)
     check_chain(device, head, rotate, name, rows, width, torch.bfloat16, 0.01 if name == "nvfp4" else None)
 
 
+@pytest.mark.parametrize(
+    ("head", "rotate", "name", "width"),
+    [
+        ("none", 64, "fp8_1x128", 64),
+        ("none", 256, "nvfp4", 1280),
+        ("silu", None, "fp8_1x128", 576),
+        ("rms_norm", 128, "mxfp4", 128),
+        ("rms_norm", None, "mxfp8", 138),
+        ("layer_norm", 256, "int8_row", 256),
+        ("layer_norm", 64, "fp8_1x128", 512),
+        ("layer_norm", None, "fp8_1x128", 320),
+        ("add_layer_norm", None, "nvfp4", 576),
+        ("layer_norm", 32, "fp8_1x128", 1152),
+        ("rms_norm", None, "int8_row", 1792),
+    ],
+)
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=short)
+def test_many_short_rows_take_narrower_tiles_and_keep_their_bits(device, head, rotate, name, width, dtype):
+    check_chain(device, head, rotate, preamp.Format(name), 2**19 // width + 3, width, dtype)
+
+
 @pytest.mark.parametrize("head", HEADS)
 @pytest.mark.parametrize("dtype", DTYPES, ids=short)
 @given(data=st.data())

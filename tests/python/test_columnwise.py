@@ -44,6 +44,16 @@ def test_both_copies_have_the_reference_bytes(device, format, shape):
     guarded.assert_guards_intact()
 
 
+@pytest.mark.parametrize("format", [preamp.Format("mxfp8"), preamp.Format("nvfp4")], ids=short)
+def test_rows_of_the_copy_may_start_at_any_byte(device, format):
+    x = activations(300, 80, device=device)
+    guarded = Guarded(device)
+    out = guarded.quantized(x.shape, format)
+    out.columnwise = guarded.quantized(x.T.shape, format, offset=3, row_gap=1)
+    assert_quantizes(preamp.quantize(x, format, columnwise=True, out=out).columnwise, transposed(x, format))
+    guarded.assert_guards_intact()
+
+
 @pytest.mark.parametrize("format", SQUARE_FORMATS, ids=short)
 @pytest.mark.parametrize("backend", ["fast", "reference"])
 def test_square_blocks_alone(device, format, backend):

@@ -25,6 +25,8 @@ CORNERS = [
     ("rms_norm", 256, {"x": F32}, "fp8_1x128"),
     ("layer_norm", 12288, {"x": BF16, "weight": BF16, "bias": BF16}, "mxfp4"),
     ("rms_norm", 11008, {"x": BF16, "weight": BF16}, "fp8_row"),
+    ("layer_norm", 3011, {"x": BF16, "weight": BF16, "bias": BF16}, "fp8_row"),
+    ("layer_norm", 48829, {"x": F32, "residual": F32}, "int8_row"),
     ("glu", 217, {"gate": F32, "up": F32}, None),
     ("layer_norm", 15611, {"x": F32, "residual": F32}, None),
     ("quantize", 44928, {"x": BF16}, "int8_row"),

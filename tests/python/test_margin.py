@@ -14,7 +14,7 @@ def margin_leaving(count, device):
     return torch.cuda.get_device_properties().multi_processor_count - count if device == "cuda" else count
 
 
-@pytest.mark.parametrize("shape", [(3, 8192), (1001, 128), (301, 2880), (9, 2**17)], ids=short)
+@pytest.mark.parametrize("shape", [(3, 8192), (1001, 128), (301, 2880), (150, 53248), (9, 2**17)], ids=short)
 def test_a_margin_changes_no_bit_of_a_row(device, shape):
     x, residual = activations(2, *shape, device=device)
     margin = margin_leaving(3, device)
