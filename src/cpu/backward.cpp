@@ -138,6 +138,11 @@ class Backward : Worker {
     row_.fill_padding(statistics.mean);
     const auto result = project<kNorm>(statistics, inverse, row_, second_);
     if (stages_.gate == Activation::none && !has(kSum)) return write(kInput, index, result);
+    if (has(gradient_of(kSum)) && !has(gradient_of(kSecond)) && !has(kResidualGate)) {
+      return write(kInput, index, [=, direct = read(third_, gradient_of(kSum), index)](i64 column) {
+        return result(column) + direct(column);
+      });
+    }
     second_.assign(result);
     through_first_stage(index);
   }
@@ -170,7 +175,7 @@ class Backward : Worker {
 
 void run_backward(const RowPass& pass, const RowRange& range) {
   const Backward worker(pass, range);
-  for_each_row(range, [&](i64 index) { worker.run(index); });
+  for_each_batch(range, 1, [&](i64 index, i64 /*count*/) { worker.run(index); });
 }
 
 void sum_columns(const RowPass& pass, i64 group, i64 begin, i64 end) {

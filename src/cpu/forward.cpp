@@ -1,4 +1,4 @@
-// Runs the stages of a forward pass, one after another, on each row of a range.
+// Runs the stages of a forward pass, one after another, on the rows of a range.
 #include "src/cpu/normalize.h"
 #include "src/cpu/quantize.h"
 #include "src/cpu/worker.h"
@@ -6,24 +6,66 @@
 namespace preamp::cpu::PREAMP_ISA {
 namespace {
 
+/// A short row's time is the latency of its reductions and divisions. So each stage takes a batch of rows, and the
+/// processor overlaps them.
 class Forward : Worker {
  public:
-  Forward(const RowPass& pass, const RowRange& range) : Worker(pass, range) {}
+  Forward(const RowPass& pass, const RowRange& range) : Worker(pass, range) {
+    for (i64 place = 0; place < batch_rows(); ++place) {
+      batch_[place] = {row_.values + place * row_.padded, row_.width, row_.padded};
+      batch_[place].fill_padding(0);
+    }
+  }
 
-  [[nodiscard]] int run(i64 index) const {
+  [[nodiscard]] i64 batch_rows() const {
+    return at_most(at_least(kBatchFloats / at_least(row_.padded, 1), 1), kMostBatchRows);
+  }
+
+  [[nodiscard]] int run(i64 first, i64 count) const {
+    const auto each = [&](auto stage) {
+      for (i64 place = 0; place < count; ++place) stage(first + place, batch_[place], place);
+    };
     if (stages_.task == Task::dequantize) {
-      dequantize(pass_, index, row_, third_.values, range_.global);
+      each([&](i64 index, const RowBuffer&, i64) { dequantize(pass_, index, row_, third_.values, range_.global); });
       return 0;
     }
-    if (!transform(index)) return 0;
-    if (has(kResult)) row_.copy_to(Destination(pass_, kResult, index));
-    if (has(kCodes))
-      quantize(pass_, index, row_, stages_.quantizer.square != 0 ? peaks_of_square(index) : row_, third_.values,
-               range_.global);
-    return stages_.folds_amax != 0 ? amax_of(row_) : 0;
+    if (!rotates_input_) each([&](i64 index, const RowBuffer& row, i64) { combine(index, row); });
+    if (normalizes_) {
+      Measured measured[kMostBatchRows];
+      each([&](i64, const RowBuffer& row, i64 place) { measured[place].measure(stages_, pass_.arguments.eps, row); });
+      each([&](i64 index, const RowBuffer& row, i64 place) { normalize(index, row, measured[place]); });
+    }
+    if (has(kOutputGate)) {
+      each([&](i64 index, const RowBuffer& row, i64) {
+        apply_gate(stages_.output_gate, read(second_, kOutputGate, index), row,
+                   emitter(index, row, stages_.result, !rotates_));
+      });
+    }
+    if (rotates_) {
+      each([&](i64 index, const RowBuffer& row, i64) {
+        const Strip input(pass_, kInput, index);
+        rotate(row, emitter(index, row, stages_.result, true), rotates_input_ ? &input : nullptr);
+      });
+    }
+    if (has(kResult) && !last_stage_writes_)
+      each([&](i64 index, const RowBuffer& row, i64) { row.copy_to(Destination(pass_, kResult, index)); });
+    if (has(kCodes)) {
+      each([&](i64 index, const RowBuffer& row, i64 place) {
+        find_scales(pass_, index, stages_.quantizer.square != 0 ? peaks_of_square(index) : row,
+                    third_.values + place * row.padded, range_.global);
+      });
+      each([&](i64 index, const RowBuffer& row, i64 place) {
+        write_codes(pass_, index, row, third_.values + place * row.padded);
+      });
+    }
+    int amax = 0;
+    if (stages_.folds_amax != 0) each([&](i64, const RowBuffer& row, i64) { amax = at_least(amax, amax_of(row)); });
+    return amax;
   }
 
  private:
+  static constexpr int kMostBatchRows = 16;
+
   /// Each column's largest magnitude, over the rows of this one's square blocks. No stage comes before those.
   [[nodiscard]] RowBuffer peaks_of_square(i64 index) const {
     const int height = block_length(stages_.quantizer.format);
@@ -40,36 +82,46 @@ class Forward : Worker {
     return peaks;
   }
 
-  void add_residual(i64 index) const {
-    if (has(kResidualGate)) multiply(row_, read(second_, kResidualGate, index));
-    const Strip residual(pass_, kSecond, index);
-    with_floating(residual.type, [&]<DType kType> {
-      read_row<kType>(residual, [row = row_](i64 column, Floats values) {
-        store(row.values + column, round_to<kType>(row(column) + values));
-      });
-    });
-    if (has(kSum)) row_.copy_to(Destination(pass_, kSum, index));
-  }
-
-  /// Rounds a stage's values, which are a function of the column. The last stage may write the only output itself.
+  /// Rounds a stage's values, which are a function of the column, into the row or else into the result.
   struct Emitter {
-    const Forward& forward;
+    const RowPass& pass;
     i64 index;
+    const RowBuffer& row;
     DType type;
     bool writes;
 
     template <class Produce>
-    void operator()(Produce produce) const {
-      if (writes) return write_floats(Destination(forward.pass_, kResult, index), produce);
-      forward.row_.assign_as(type, produce);
+    void operator()(const Produce& produce) const {
+      if (writes) return write_floats(Destination(pass, kResult, index), produce);
+      row.assign_as(type, produce);
     }
   };
 
-  void normalize(i64 index, const Emitter& emit) const {
-    const Measured measured(stages_, pass_.arguments.eps, row_);
+  [[nodiscard]] Emitter emitter(i64 index, const RowBuffer& row, DType type, bool is_last) const {
+    return {pass_, index, row, type, is_last && last_stage_writes_};
+  }
+
+  void combine(i64 index, const RowBuffer& row) const {
+    read(row, kInput, index);
+    if (gates_) {
+      return apply_gate(stages_.gate, row, read(second_, kSecond, index),
+                        emitter(index, row, stages_.combined, !normalizes_ && !rotates_));
+    }
+    if (!has(kSecond)) return;
+    if (has(kResidualGate)) multiply(row, read(second_, kResidualGate, index));
+    const Strip residual(pass_, kSecond, index);
+    with_floating(residual.type, [&]<DType kType> {
+      read_row<kType>(residual, [row](i64 column, Floats values) {
+        store(row.values + column, round_to<kType>(row(column) + values));
+      });
+    });
+    if (has(kSum)) row.copy_to(Destination(pass_, kSum, index));
+  }
+
+  void normalize(i64 index, const RowBuffer& row, const Measured& measured) const {
     if (has(kMean)) store(Strip(pass_, kMean, index).start, measured.statistics().mean);
     if (has(kInverseRms)) store(Strip(pass_, kInverseRms, index).start, measured.statistics().inverse_rms);
-    const RowBuffer row = row_;
+    const Emitter emit = emitter(index, row, stages_.result, !rotates_ && !has(kOutputGate));
     const RowBuffer weight = weight_;
     const RowBuffer bias = bias_;
     if (stages_.normalized != DType::none || has(kAdaScale) || has(kAdaShift)) {
@@ -84,28 +136,14 @@ class Forward : Worker {
     }
   }
 
-  /// Every stage before the quantizer. Returns false if the last of them wrote the only output itself.
-  [[nodiscard]] bool transform(i64 index) const {
-    const bool gates = stages_.gate != Activation::none;
-    const bool normalizes = stages_.norm != NormKind::none;
-    const bool rotates = stages_.rotation.block != 0;
-    const bool only_result = has(kResult) && !has(kCodes) && stages_.folds_amax == 0;
-    const auto emitter = [&](DType type, bool last) { return Emitter{*this, index, type, last && only_result}; };
-
-    const Strip input(pass_, kInput, index);
-    const bool direct = !normalizes && !has(kSecond) && rotates_directly(stages_.rotation, input);
-    if (!direct) read_floats(input, row_.values);
-    if (gates) {
-      apply_gate(stages_.gate, row_, read(second_, kSecond, index), emitter(stages_.combined, !normalizes && !rotates));
-    } else if (has(kSecond)) {
-      add_residual(index);
-    }
-    if (normalizes) normalize(index, emitter(stages_.result, !rotates && !has(kOutputGate)));
-    if (has(kOutputGate))
-      apply_gate(stages_.output_gate, read(second_, kOutputGate, index), row_, emitter(stages_.result, !rotates));
-    if (rotates) rotate(row_, emitter(stages_.result, true), direct ? &input : nullptr);
-    return !only_result || !(gates || normalizes || rotates);
-  }
+  RowBuffer batch_[kMostBatchRows]{};
+  const bool gates_ = stages_.gate != Activation::none;
+  const bool normalizes_ = stages_.norm != NormKind::none;
+  const bool rotates_ = stages_.rotation.block != 0;
+  const bool rotates_input_ =
+      !normalizes_ && !has(kSecond) && rotates_directly(stages_.rotation, Strip(pass_, kInput, 0));
+  const bool last_stage_writes_ =
+      has(kResult) && !has(kCodes) && stages_.folds_amax == 0 && (gates_ || normalizes_ || rotates_);
 };
 
 }  // namespace
@@ -113,7 +151,8 @@ class Forward : Worker {
 int run_forward(const RowPass& pass, const RowRange& range) {
   const Forward worker(pass, range);
   int amax = 0;
-  for_each_row(range, [&](i64 index) { amax = at_least(amax, worker.run(index)); });
+  for_each_batch(range, worker.batch_rows(),
+                 [&](i64 first, i64 count) { amax = at_least(amax, worker.run(first, count)); });
   return amax;
 }
 

@@ -46,28 +46,30 @@ float mean_of(const RowBuffer& row, Term term) {
   return means_of(row, [=](i64 column, Floats& sum, Floats& /*unused*/) { sum += term(column); }).first;
 }
 
-inline Moments measure(const Stages& stages, const RowBuffer& row) {
+inline Moments moments_of(const Stages& stages, const RowBuffer& row) {
   if (stages.norm == NormKind::rms) return {0, 0, mean_of(row, [=](i64 column) { return row(column) * row(column); })};
   const float mean = mean_of(row, row);
   row.fill_padding(mean);
-  const float square = mean_of(row, [=](i64 column) { return (row(column) - mean) * (row(column) - mean); });
-  const bool corrects = corrects_mean(stages.norm, stages.combined);
-  const float deviation = corrects ? mean_of(row, [=](i64 column) { return row(column) - mean; }) : 0.F;
+  const auto [square, deviation] = means_of(row, [=](i64 column, Floats& squares, Floats& deviations) {
+    squares += (row(column) - mean) * (row(column) - mean);
+    deviations += row(column) - mean;
+  });
   row.fill_padding(0);
-  return corrected_moments(mean, deviation, square, 1);
+  return corrected_moments(mean, corrects_mean(stages.norm, stages.combined) ? deviation : 0.F, square, 1);
 }
 
 /// Of a row that has been multiplied by `factor`.
 struct Measured {
   Moments moments;
   float factor = 1.F;
-  float inverse_rms;
+  float inverse_rms = 0;
 
-  Measured(const Stages& stages, float eps, const RowBuffer& row) : moments(measure(stages, row)) {
+  void measure(const Stages& stages, float eps, const RowBuffer& row) {
+    moments = moments_of(stages, row);
     if (needs_rescue(moments, eps)) {
       factor = rescue_factor(moments, eps);
       row.assign([row, by = factor](i64 column) { return row(column) * by; });
-      moments = measure(stages, row);
+      moments = moments_of(stages, row);
     }
     inverse_rms = 1.F / __builtin_sqrtf(regularized_variance(moments, eps * factor * factor));
   }

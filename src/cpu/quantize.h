@@ -16,11 +16,17 @@ PREAMP_INLINE Ints peaks_of(const RowBuffer& row, i64 begin, i64 end) {
   return peaks;
 }
 
-inline int amax_of(const RowBuffer& row) {
-  const Ints peaks = row.padded == 0 ? Ints{} : peaks_of(row, 0, row.padded);
-  int amax = 0;
-  for (int lane = 0; lane < kLanes; ++lane) amax = at_least(amax, peaks[lane]);
-  return amax;
+template <int kApart = kLanes / 2>
+PREAMP_INLINE Ints largest_lane(Ints values) {
+  if constexpr (kApart == 0) {
+    return values;
+  } else {
+    return largest_lane<kApart / 2>(larger(values, shuffle(values, values, [](int lane) { return lane ^ kApart; })));
+  }
+}
+
+PREAMP_INLINE int amax_of(const RowBuffer& row) {
+  return row.padded == 0 ? 0 : largest_lane(peaks_of(row, 0, row.padded))[0];
 }
 
 /// The largest magnitudes of kCount blocks from `first` on, each spread over kLanes / kCount lanes.
@@ -125,10 +131,10 @@ inline void write_randomly(const RowPass& pass, i64 index, const RowBuffer row, 
   });
 }
 
-/// Scales come from `measured`, and `multipliers` is scratch. `tensor_multiplier` comes from the tensor-wide scale, for
-/// formats that have one.
-inline void quantize(const RowPass& pass, i64 index, const RowBuffer row, const RowBuffer measured, float* multipliers,
-                     float tensor_multiplier) {
+/// Stores the scales of a row, which come from `measured`, and gives the `multipliers` of its groups.
+/// `tensor_multiplier` comes from the tensor-wide scale, for formats that have one.
+inline void find_scales(const RowPass& pass, i64 index, const RowBuffer measured, float* multipliers,
+                        float tensor_multiplier) {
   const Quantizer quantizer = pass.stages.quantizer;
   multipliers[0] = tensor_multiplier;
   with_constant<FormatKind::fp8_row, FormatKind::int8_row, FormatKind::fp8_1x128, FormatKind::mxfp8, FormatKind::mxfp4,
@@ -137,6 +143,10 @@ inline void quantize(const RowPass& pass, i64 index, const RowBuffer row, const 
                           RowScales(pass, scale_row_of(pass.stages, pass.arguments, index)),
                           scale_height(quantizer) == 1 || index % scale_height(quantizer) == 0, tensor_multiplier);
   });
+}
+
+inline void write_codes(const RowPass& pass, i64 index, const RowBuffer row, const float* multipliers) {
+  const Quantizer quantizer = pass.stages.quantizer;
   if (pass.stages.stochastic != 0) return write_randomly(pass, index, row, multipliers);
   const int shift = block_shift(quantizer.format);
   const bool keeps_nan = keeps_nan_codes(pass.stages);
@@ -144,7 +154,9 @@ inline void quantize(const RowPass& pass, i64 index, const RowBuffer row, const 
   with_element(quantizer.element, [&]<DType kElement> {
     if (keeps_nan) {
       // Adding x * 0 turns an infinity to NaN and changes nothing else.
-      write_row<kElement>(codes, [=](i64 column) { return (row(column) + row(column) * 0.F) * tensor_multiplier; });
+      write_row<kElement>(codes, [=, multiplier = multipliers[0]](i64 column) {
+        return (row(column) + row(column) * 0.F) * multiplier;
+      });
     } else {
       write_row<kElement>(codes, [=](i64 column) {
         const auto multiplier = splat<Floats>(multipliers[column >> shift]);

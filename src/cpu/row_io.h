@@ -63,50 +63,51 @@ struct Upcoming {
   const u8* start;
   i64 stride;
 
-  PREAMP_INLINE Upcoming(const RowPass& pass, Slot slot, i64 row)
-      : start(row_start(pass.arguments, pass.stages.outer_row_axes, slot, pass.stages.width <= 65536 ? row + 1 : row)),
-        stride(pass.arguments.column_stride[slot]) {}
-
-  PREAMP_INLINE static Slot first_input(const Stages& stages) {
-    if (stages.task == Task::backward) return gradient_of(kResult);
-    return stages.task == Task::dequantize ? kCodes : kInput;
+  PREAMP_INLINE Upcoming(const RowPass& pass, int place, i64 row) {
+    const Slot slot = input(pass.stages, place);
+    start = row_start(pass.arguments, pass.stages.outer_row_axes, slot, pass.stages.width <= 65536 ? row + 1 : row);
+    stride = pass.arguments.column_stride[slot];
   }
-  PREAMP_INLINE static Slot second_input(const Stages& stages) {
-    if (stages.task == Task::backward) return stages.saved();
-    return stages.has(kSecond) ? kSecond : first_input(stages);
+
+  /// The input that a pass reads at this place in its order, or else its first.
+  PREAMP_INLINE static Slot input(const Stages& stages, int place) {
+    const auto or_else = [&](Slot slot, Slot otherwise) { return stages.has(slot) ? slot : otherwise; };
+    if (stages.task == Task::dequantize) return kCodes;
+    if (stages.task != Task::backward) return place == 0 ? kInput : or_else(place == 1 ? kSecond : kOutputGate, kInput);
+    if (place < 2) return place == 0 ? gradient_of(kResult) : stages.saved();
+    return or_else(gradient_of(kSum), or_else(stages.gate != Activation::none ? kSecond : kOutputGate, stages.saved()));
   }
 };
 
 /// A row to write. Writing is the longest step and reads no memory, so it prefetches the next row's inputs.
 struct Destination : Strip {
-  Upcoming first;
-  Upcoming second;
+  Upcoming inputs[3];
 
   PREAMP_INLINE Destination(const RowPass& pass, Slot slot, i64 row)
-      : Strip(pass, slot, row),
-        first(pass, Upcoming::first_input(pass.stages), row),
-        second(pass, Upcoming::second_input(pass.stages), row) {}
+      : Strip(pass, slot, row), inputs{{pass, 0, row}, {pass, 1, row}, {pass, 2, row}} {}
 
   PREAMP_INLINE void prefetch(i64 column) const {
-    __builtin_prefetch(first.start + column * first.stride, 0, 2);
-    __builtin_prefetch(second.start + column * second.stride, 0, 2);
+    PREAMP_UNROLL
+    for (const Upcoming& input : inputs) __builtin_prefetch(input.start + column * input.stride, 0, 2);
   }
 };
 
-/// Calls `direct(column, memory)` on a whole vector of adjacent items: if need be a copy, padded with zeros.
+/// Calls `direct(column, memory)` on a copy of a vector's items, padded with zeros.
 template <DType kType, class Direct>
 PREAMP_INLINE void move_vector(const Strip strip, i64 column, bool reads, bool writes, Direct direct) {
   constexpr int kItem = item_bytes(kType);
-  u8 copy[sizeof(Floats)] = {};
+  alignas(Floats) u8 copy[sizeof(Floats)];
   const i64 item = column / elements_per_item(kType);
   const i64 items = at_most(strip.width - column, kLanes) / elements_per_item(kType);
   const bool one_run = strip.is_one_run(item, items);
-  const i64 copied = one_run && strip.stride == kItem && items == kLanes ? 0 : items;
+  const bool adjacent = one_run && strip.stride == kItem;
   u8* const first = strip.address(item);
   const auto address = [&](i64 i) { return one_run ? first + i * strip.stride : strip.address(item + i); };
-  for (i64 i = 0; i < copied && reads; ++i) std::memcpy(copy + i * kItem, address(i), kItem);
-  direct(column, copied == 0 ? first : copy);
-  for (i64 i = 0; i < copied && writes; ++i) std::memcpy(address(i), copy + i * kItem, kItem);
+  store(copy, adjacent && reads ? load_bytes(first, items * kItem) : Ints{});
+  for (i64 i = 0; i < items && reads && !adjacent; ++i) std::memcpy(copy + i * kItem, address(i), kItem);
+  direct(column, copy);
+  if (adjacent && writes) store_bytes<kLanes / elements_per_item(kType) * kItem>(first, copy, items * kItem);
+  for (i64 i = 0; i < items && writes && !adjacent; ++i) std::memcpy(address(i), copy + i * kItem, kItem);
 }
 
 /// The same for each vector of a row.
@@ -133,7 +134,7 @@ template <DType kType, class Consume>
 }
 
 template <DType kType, class Produce>
-[[gnu::flatten]] void write_row(const Destination& strip, Produce produce) {
+[[gnu::flatten]] void write_row(const Destination& strip, const Produce& produce) {
   for_each_vector<kType>(strip, [=](i64 column, u8* memory) { store_values<kType>(memory, produce(column)); });
 }
 
@@ -144,7 +145,7 @@ inline void read_floats(const Strip& strip, float* values) {
 }
 
 template <class Produce>
-void write_floats(const Destination& strip, Produce produce) {
+void write_floats(const Destination& strip, const Produce& produce) {
   with_floating(strip.type, [&]<DType kType> { write_row<kType>(strip, produce); });
 }
 
@@ -164,13 +165,16 @@ struct RowBuffer {
 
   PREAMP_INLINE Floats operator()(i64 column) const { return load<Floats>(values + column); }
 
-  void fill_padding(float value) const {
-    for (int column = width; column < padded; ++column) values[column] = value;
+  PREAMP_INLINE void fill_padding(float value) const {
+    // By whole vectors, since loading one waits long for narrower stores.
+    for (int column = width & -kLanes; column < padded; column += kLanes)
+      store(values + column, lane_indices() < width - column ? (*this)(column) : splat<Floats>(value));
   }
 
   /// Replaces the row by `produce(column)`, rounded to kType.
   template <DType kType = DType::float32, class Produce>
-  [[gnu::flatten]] void assign(Produce produce) const {
+  [[gnu::flatten]] void assign(const Produce& given) const {
+    const Produce produce = given;
     const RowBuffer row = *this;
     _Pragma("GCC unroll 2") for (i64 column = 0; column < row.padded; column += kLanes) {
       store(row.values + column, round_to<kType>(produce(column)));
@@ -179,7 +183,7 @@ struct RowBuffer {
   }
 
   template <class Produce>
-  void assign_as(DType type, Produce produce) const {
+  void assign_as(DType type, const Produce& produce) const {
     with_floating(type, [&]<DType kType> { assign<kType>(produce); });
   }
 

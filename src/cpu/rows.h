@@ -7,9 +7,10 @@ namespace preamp::cpu {
 
 inline constexpr int kSumLanes = 32;
 inline constexpr int kScratchBuffers = 7;
+inline constexpr int kBatchFloats = 1024;  // of short rows that share a buffer
 
 /// The floats in each buffer of scratch. The odd cache line keeps buffers from sharing cache sets.
-PREAMP_INLINE constexpr i64 scratch_pitch(int width) { return round_up(width + 1, 256) + 80; }
+PREAMP_INLINE constexpr i64 scratch_pitch(int width) { return at_least(round_up(width + 1, 256), kBatchFloats) + 80; }
 
 /// The buffers, then the coefficients of a caller's rotation matrix.
 PREAMP_INLINE constexpr i64 scratch_floats(const Stages& stages) {
@@ -26,13 +27,13 @@ struct RowRange {
   Bands* bands;    // if any operand is copied; the pass is then theirs
 };
 
-/// Calls `run(row)` for the range's rows.
+/// Calls `run(first row, count)` for the range's rows, at `most` at a time.
 template <class Run>
-PREAMP_INLINE void for_each_row(const RowRange& range, Run run) {
+PREAMP_INLINE void for_each_batch(const RowRange& range, i64 most, Run run) {
   const i64 end = range.end;
   for (i64 row = range.begin; row < end;) {
     const i64 band_end = range.bands == nullptr ? end : range.bands->open(row, end);
-    for (; row < band_end; ++row) run(row);
+    for (; row < band_end; row = at_most(row + most, band_end)) run(row, at_most(band_end - row, most));
     if (range.bands != nullptr) range.bands->close();
   }
 }

@@ -12,6 +12,7 @@ namespace preamp::cpu {
 namespace {
 
 constexpr ScaleLayout kLayout = ScaleLayout::swizzled_128x4;
+constexpr i64 kTileBytes = 512;
 
 /// Between four adjacent bytes of the layout and the `count` scales of a row that they hold.
 PREAMP_INLINE void move_word(u8* word, u8* plain, i64 stride, int count, bool to_swizzled) {
@@ -42,8 +43,10 @@ PREAMP_INLINE void move_pieces(u8* to, i64 to_stride, const u8* from, i64 from_s
 
 /// Sixteen blocks of four rows that are 32 apart are one piece of each of four tiles.
 void swizzle_whole_pieces(const SwizzleJob& job, i64 first_row, int first_block, int end_block, bool to_swizzled) {
-  constexpr i64 kTileBytes = 512;
   for (i64 row = first_row; row < first_row + 32; ++row) {
+    // No processor follows so many streams, so ask for the next square.
+    for (i64 line = 0; line < 8; ++line)
+      __builtin_prefetch(job.plain + (row + line / 2 * 32) * job.stride[0] + end_block + line % 2 * 64, 0, 2);
     for (int block = first_block; block < end_block; block += 16) {
       u8* const piece =
           job.swizzled + scale_row_offset(kLayout, row, job.blocks) + scale_block_offset(kLayout, block, 0);
@@ -64,13 +67,18 @@ void swizzle_square(const SwizzleJob job, u32 tile, bool to_swizzled) {
     swizzle_whole_pieces(job, first_row, first_block, end_block & -16, to_swizzled);
     first_block = end_block & -16;
   }
-  for (i64 row = first_row; row < first_row + kSwizzleSide && first_block < end_block; ++row) {
+  const i64 end_row = std::min<i64>(first_row + kSwizzleSide, job.rows);
+  if (to_swizzled && end_row < first_row + kSwizzleSide) {
+    std::fill_n(
+        job.swizzled + scale_row_offset(kLayout, first_row, job.blocks) + scale_block_offset(kLayout, first_block, 0),
+        ceil_div(end_block - first_block, 4) * kTileBytes, 0);
+  }
+  for (i64 row = first_row; row < end_row && first_block < end_block; ++row) {
     u8* const start = job.swizzled + scale_row_offset(kLayout, row, job.blocks);
     for (int block = first_block; block < end_block; block += 4) {
       u8* const word = start + scale_block_offset(kLayout, block, 0);
       u8* const plain = job.plain + row * job.stride[0] + block * job.stride[1];
-      const int count = row < job.rows ? std::min(end_block - block, 4) : 0;
-      move_word(word, plain, job.stride[1], count, to_swizzled);
+      move_word(word, plain, job.stride[1], std::min(end_block - block, 4), to_swizzled);
     }
   }
 }

@@ -38,6 +38,31 @@ PREAMP_INLINE void store(void* destination, T value) {
   std::memcpy(destination, &value, sizeof(value));
 }
 
+/// Up to a vector of bytes, and then zeros.
+PREAMP_INLINE Ints load_bytes(const u8* source, i64 count) {
+#if defined(__AVX512BW__)
+  return Ints(_mm512_maskz_loadu_epi8(~u64{0} >> (64 - count), source));
+#else
+  Ints bytes{};
+  std::memcpy(&bytes, source, count);
+  return bytes;
+#endif
+}
+
+/// The first `count` of kStored bytes that have just been stored together.
+template <int kStored>
+PREAMP_INLINE void store_bytes(u8* destination, const u8* source, i64 count) {
+#if defined(__AVX512BW__)
+  const u64 mask = ~u64{0} >> (64 - count);
+  if constexpr (kStored == 64) _mm512_mask_storeu_epi8(destination, mask, load<__m512i>(source));
+  if constexpr (kStored == 32) _mm256_mask_storeu_epi8(destination, mask, load<__m256i>(source));
+  if constexpr (kStored <= 16)
+    _mm_mask_storeu_epi8(destination, mask, kStored == 16 ? load<__m128i>(source) : _mm_loadu_si64(source));
+#else
+  std::memcpy(destination, source, count);
+#endif
+}
+
 /// Lane i of the result is lane `pick(i)` of a followed by b.
 template <class V, class Pick>
 PREAMP_INLINE V shuffle(V a, V b, Pick /*pick*/) {
