@@ -60,7 +60,8 @@ struct Backward {
   }
 };
 
-/// Three functions of the same arguments: one launches, one describes the outputs, one counts the workspace's floats.
+/// Three functions of the same arguments. One launches, and one describes the outputs. The third launches if the call
+/// needs no workspace, and otherwise counts that workspace's floats.
 template <class Call>
 ffi::Array<ffi::Function> functions_of(const std::shared_ptr<const Settings>& settings) {
   const auto launch = [settings](Arguments arguments) {
@@ -70,11 +71,13 @@ ffi::Array<ffi::Function> functions_of(const std::shared_ptr<const Settings>& se
   const auto outputs = [settings](Arguments arguments) {
     return describe(Call(*settings, arguments).outputs(settings->plan));
   };
-  const auto workspace = [settings](Arguments arguments) {
-    const TensorSpec spec = Call(*settings, arguments).outputs(settings->plan).workspace;
-    return spec ? ffi::Any(spec.shape.product()) : ffi::Any();
+  const auto attempt = [settings](Arguments arguments) {
+    const Call call(*settings, arguments);
+    if (const TensorSpec workspace = call.outputs(settings->plan).workspace) return ffi::Any(workspace.shape.product());
+    call.run(settings->plan);
+    return ffi::Any();
   };
-  return {packed(launch), packed(outputs), packed(workspace)};
+  return {packed(launch), packed(outputs), packed(attempt)};
 }  // NOLINT(clang-analyzer-unix.Malloc): it cannot follow reference counts
 
 ffi::Array<ffi::Function> make_plan(const Options& options) {
@@ -125,3 +128,4 @@ TVM_FFI_DLL_EXPORT_TYPED_FUNC(cpu_instruction_set, preamp::bindings::instruction
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(version_of, preamp::bindings::version_of)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(offline_gpus, preamp::bindings::offline_indices)
 TVM_FFI_DLL_EXPORT_TYPED_FUNC(cache_directory, preamp::cache_directory)
+TVM_FFI_DLL_EXPORT_TYPED_FUNC(compiling_is_forbidden, preamp::compiling_is_forbidden)

@@ -48,5 +48,7 @@ std::vector<Device> offline_gpus(int architecture);
 
 /// Where compiled kernels are kept; empty if nowhere.
 std::string cache_directory();
+/// Whether PREAMP_NO_COMPILE makes a kernel that is not there an error.
+bool compiling_is_forbidden();
 
 }  // namespace preamp

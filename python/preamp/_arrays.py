@@ -31,6 +31,10 @@ def aligned_strides(shape: Sequence[int]) -> tuple[int, int]:
     return (shape[1] + 31) // 32 * 32, 1
 
 
+def row_major_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(math.prod(max(size, 1) for size in shape[axis + 1 :]) for axis in range(len(shape)))
+
+
 class Framework(abc.ABC):
     namespace: Any  # its module of NumPy's functions
 

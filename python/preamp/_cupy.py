@@ -1,19 +1,29 @@
 """CuPy's arrays, which are NumPy's with a device and a stream, and without FP8 dtypes."""
 
-import contextlib
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Any
 
 import cupy
 import tvm_ffi
 
 from preamp import _native
-from preamp._arrays import Array
+from preamp._arrays import Arguments, Array
 from preamp._numpy import NumPy
 
 
 class CuPy(NumPy):
     namespace = cupy
+
+    def launch(self, function: str, arguments: Arguments, written: Sequence[str] = ()) -> Arguments:
+        _native.function(function).load_gpu_libraries()
+        gpu = next(
+            value for value in (arguments.get("x"), *arguments.values()) if isinstance(value, cupy.ndarray)
+        ).device
+        with (
+            cupy.cuda.Device(gpu.id),
+            tvm_ffi.use_raw_stream(tvm_ffi.device("cuda", gpu.id), cupy.cuda.get_current_stream().ptr),
+        ):
+            return super().launch(function, arguments, written)
 
     def dtype(self, name: str) -> Any:
         return "uint8" if name.startswith("float8") else super().dtype(name)
@@ -30,13 +40,6 @@ class CuPy(NumPy):
 
     def _allocating_on(self, device: Any) -> Any:
         return cupy.cuda.Device(None if device is None else int(device))
-
-    @contextlib.contextmanager
-    def _running_beside(self, array: Array, function: _native.Function) -> Iterator[None]:
-        function.load_gpu_libraries()
-        gpu = tvm_ffi.device("cuda", array.device.id)
-        with cupy.cuda.Device(array.device.id), tvm_ffi.use_raw_stream(gpu, cupy.cuda.get_current_stream().ptr):
-            yield
 
 
 framework = CuPy()

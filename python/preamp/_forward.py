@@ -39,9 +39,7 @@ def run(
     if matrix is not None:
         arrays.check("rotation", matrix, differentiable=True)
     recipe = recipe_of(options, extras[0], matrix is not None)
-    copies = unquantized is not False and unquantized is not None
-    if copies and recipe.format is None:
-        raise ValueError("unquantized must be left out of a call that does not quantize")
+    copies = wants_copy(unquantized, recipe)
     plain = recipe.format is None and all(value is None for value in (out, residual_out, *extras[1:5]))
     records = arrays.records((*inputs, matrix), plain)
     if records and not plain:
@@ -54,10 +52,14 @@ def run(
     if recipe.format is None:
         outputs["out"] = out
     elif copies and unquantized is not True:
-        outputs["out"] = arrays.claim("unquantized", unquantized)
+        outputs["unquantized"] = unquantized
     if recipe.format is not None and out is not None:
         outputs.update(_parts_of(check_format("out", out, recipe.format), extras[0] is not False))
-    outputs = {name: arrays.claim(name, array) for name, array in outputs.items() if array is not None}
+    outputs = {
+        "out" if name == "unquantized" else name: arrays.claim(name, array)
+        for name, array in outputs.items()
+        if array is not None
+    }
     given, updated = read_extras(arrays, x, scale, dict(zip(EXTRA_NAMES, extras[1:], strict=True)))
     given.update(zip(_native.INPUT_NAMES, inputs, strict=False))
     arguments = {**_results(recipe, given, copies, records), **outputs, **given, "rotation": matrix}
@@ -83,6 +85,13 @@ def check_inputs(call: str, inputs: Inputs) -> Framework:
         if array is not None:
             arrays.check(name, array, differentiable=True)
     return arrays
+
+
+def wants_copy(unquantized: Any, recipe: Recipe) -> bool:
+    copies = unquantized is not False and unquantized is not None
+    if copies and recipe.format is None:
+        raise ValueError("unquantized must be left out of a call that does not quantize")
+    return copies
 
 
 def read_extras(arrays: Framework, x: Array, scale: Any, extras: Arguments) -> tuple[Arguments, list[str]]:

@@ -102,8 +102,8 @@ def _call_on(function: str, fixed: Arguments, written: tuple[str, ...], gpu: int
         native.launch(*(fixed | imagined).values())
         return {}
     outputs |= {name: inputs[name] for name in written}
-    if (floats := native.workspace(*(fixed | imagined).values())) is not None:
-        outputs["workspace"] = New((floats,), "float32")
+    if (workspace := native.outputs(*(fixed | imagined).values()).workspace) is not None:
+        outputs["workspace"] = New(*workspace)
     types = [jax.ShapeDtypeStruct(new.shape, np.dtype(framework.dtype(new.dtype))) for new in outputs.values()]
     if any(jax.dtypes.canonicalize_dtype(kind.dtype) != kind.dtype for kind in types):
         raise TypeError("a float64 result, as the reference back end's statistics are, needs jax_enable_x64")

@@ -92,22 +92,18 @@ class Function:
         self._libraries = ["nvrtc"] * (self.name != "check") + ["cudnn"] * (self.options.get("backend") == "cudnn")
         self.launch: Callable[..., None]
         self._describe: Callable[..., Any] | None = None
-        self._count_workspace: Callable[..., int | None] | None = None
+        # Launches if the call needs no workspace, and otherwise gives the floats of that.
+        self.attempt: Callable[..., int | None]
         if self.name in ("forward", "backward"):
-            self.launch, self._describe, self._count_workspace = library.make_plan(self.options)
+            self.launch, self._describe, self.attempt = library.make_plan(self.options)
         elif self.name in ("check", "dequantize", "convert", "swizzle", "unswizzle", "update"):
-            self.launch = getattr(library, f"make_{self.name}")(self.options)
+            self.launch = self.attempt = getattr(library, f"make_{self.name}")(self.options)
         else:
             raise ValueError(f"function must be one of preamp's, got {self.name!r}")
 
     def outputs(self, *arguments: Any) -> Outputs:
         """Checks the inputs among the arguments of a forward or backward launch. The latter has only a workspace."""
-        assert self._describe is not None
-        return Outputs.read(self._describe(*arguments))
-
-    def workspace(self, *arguments: Any) -> int | None:
-        """Its floats."""
-        return None if self._count_workspace is None else self._count_workspace(*arguments)
+        return Outputs.read(self._describe(*arguments) if self._describe else [None] * len(Outputs._fields))
 
     def load_gpu_libraries(self) -> None:
         for name in self._libraries:

@@ -1,20 +1,20 @@
-"""NumPy's arrays. They go to the C++ library as descriptions, since DLPack refuses those of ml_dtypes."""
+"""NumPy's arrays. They are described, since DLPack refuses those of ml_dtypes."""
 
 import contextlib
 import functools
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from preamp import _native
-from preamp._arrays import ALIGNED, Arguments, Array, Framework, New, aligned_strides
+from preamp._arrays import ALIGNED, Arguments, Array, New, aligned_strides
 from preamp._checks import dtype_name
+from preamp._described import Described
 
 _name_of = functools.cache(dtype_name)
 
 
-class NumPy(Framework):
+class NumPy(Described):
     namespace: Any = np
 
     def check(self, name: str, array: Any, differentiable: bool = False) -> None:
@@ -27,26 +27,9 @@ class NumPy(Framework):
             )
 
     def claim(self, name: str, array: Any) -> Array:
-        self.check(name, array)
-        if not getattr(array.flags, "writeable", True):
+        if not getattr(super().claim(name, array).flags, "writeable", True):
             raise ValueError(f"{name} must be writeable")
         return array
-
-    def launch(self, function: str, arguments: Arguments, written: Sequence[str] = ()) -> Arguments:
-        native, kind = _native.function(function), self.namespace.ndarray
-        anchor = next(value for value in (arguments.get("x"), *arguments.values()) if isinstance(value, kind))
-        filled, described = dict(arguments), dict(arguments)
-        with self._running_beside(anchor, native):
-            for name, value in arguments.items():
-                if type(value) is New:
-                    value = filled[name] = self._allocate(value, arguments)
-                if isinstance(value, kind):
-                    described[name] = self._describe(value)
-            if (floats := native.workspace(*described.values())) is not None:
-                workspace = self.namespace.empty(floats, "float32")
-                described["workspace"] = self._describe(workspace)
-            native.launch(*described.values())
-        return filled
 
     def empty(self, new: New, device: Any) -> Array:
         with self._allocating_on(device):
@@ -60,10 +43,12 @@ class NumPy(Framework):
             return self.namespace.empty_like(self.namespace.asarray(arguments[new.layout]), dtype)
         return self.namespace.empty(new.shape, dtype)
 
-    def _describe(self, array: Array) -> Any:
-        address, gpu = self._locate(array)
-        strides = [stride // array.itemsize for stride in array.strides]
-        return _native.description(address, _name_of(array.dtype), gpu, array.shape, strides)
+    def _describe(self, argument: Any) -> Any:
+        if not isinstance(argument, self.namespace.ndarray):
+            return argument
+        address, gpu = self._locate(argument)
+        strides = [stride // argument.itemsize for stride in argument.strides]
+        return _native.description(address, _name_of(argument.dtype), gpu, argument.shape, strides)
 
     def _locate(self, array: Array) -> tuple[int, int | None]:
         return array.ctypes.data, None
@@ -71,9 +56,6 @@ class NumPy(Framework):
     def _allocating_on(self, device: Any) -> Any:
         if device not in (None, "cpu"):
             raise ValueError(f"device must be the CPU for NumPy, got {device!r}")
-        return contextlib.nullcontext()
-
-    def _running_beside(self, array: Array, function: _native.Function) -> Any:
         return contextlib.nullcontext()
 
 

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from preamp import _native
-from preamp._arrays import Arguments, Array, Framework, New
+from preamp._arrays import Arguments, New
+from preamp._described import Described
 from preamp._imaginary import imagine
 
 
@@ -14,7 +15,7 @@ class OfflineArray:
         self.preamp_framework, self.shape, self.dtype, self.description = framework, new.shape, new.dtype, description
 
 
-class Offline(Framework):
+class Offline(Described):
     def __init__(self, gpu: int, records: bool) -> None:
         """`gpu` is one of the library's `offline_gpus`. If it `records`, forward calls save their statistics."""
         self._gpu, self._records = gpu, records
@@ -25,23 +26,19 @@ class Offline(Framework):
         if not isinstance(array, OfflineArray):
             raise TypeError(f"{name} must be a tensor, got {array!r}")
 
-    def claim(self, name: str, array: Any) -> Array:
-        self.check(name, array)
-        return array
-
     def records(self, inputs: Iterable[Any], could: bool) -> bool:
         return self._records and could
 
     def launch(self, function: str, arguments: Arguments, written: Sequence[str] = ()) -> Arguments:
-        native = _native.function(function)
-        native.load_gpu_libraries()
-        filled = {name: self.empty(value) if isinstance(value, New) else value for name, value in arguments.items()}
-        described = {name: getattr(value, "description", value) for name, value in filled.items()}
-        if (floats := native.workspace(*described.values())) is not None:
-            described["workspace"] = self.empty(New((floats,), "float32")).description
-        native.launch(*described.values())
-        self.last_launch = function, filled
-        return filled
+        _native.function(function).load_gpu_libraries()
+        self.last_launch = function, super().launch(function, arguments, written)
+        return self.last_launch[1]
 
     def empty(self, new: New, device: Any = None) -> OfflineArray:
         return OfflineArray(self, new, imagine(next(self._indices), new.shape, new.dtype, self._gpu, new.layout))
+
+    def _allocate(self, new: New, arguments: Arguments) -> OfflineArray:
+        return self.empty(new)
+
+    def _describe(self, argument: Any) -> Any:
+        return getattr(argument, "description", argument)

@@ -23,8 +23,9 @@ class Launcher {
   }
 
   void fill(void* start, u8 value, i64 bytes) const {
-    if (bytes != 0 && driver_ != nullptr)
-      driver_->call(driver_->fill_bytes, start, value, static_cast<std::size_t>(bytes), launch_.stream);
+    if (bytes == 0 || gpu_.is_offline()) return;
+    const Driver& driver = Driver::get();
+    driver.call(driver.fill_bytes, start, value, static_cast<std::size_t>(bytes), launch_.stream);
   }
 
   /// `followed` says that the next kernel is our own, which waits.
@@ -81,7 +82,7 @@ class Launcher {
   }
 
   void enqueue(const Kernel& kernel, plan::Grid grid, int threads, bool dependent, void* argument) const {
-    if (grid.blocks == 0 || driver_ == nullptr) return;
+    if (grid.blocks == 0 || gpu_.is_offline()) return;
     LaunchAttribute attributes[2];
     unsigned count = 0;
     if (grid.cooperative) attributes[count++] = {LaunchAttribute::kCooperative, {1}};
@@ -93,11 +94,11 @@ class Launcher {
                              launch_.stream,
                              attributes,
                              count};
-    driver_->call(driver_->launch, &shape, kernel.function, &argument, nullptr);
+    const Driver& driver = Driver::get();
+    driver.call(driver.launch, &shape, kernel.function, &argument, nullptr);
   }
 
   Gpu& gpu_;
-  const Driver* driver_ = gpu_.context() == nullptr ? nullptr : &Driver::get();
   ContextScope scope_;
   const Launch& launch_;
 };
@@ -109,8 +110,8 @@ int shared_bytes(int device) { return Gpu::get(device).info().shared_bytes; }
 void run(RowPass& pass, int device, const Launch& launch) {
   Launcher launcher(device, launch);
   const Gpu& gpu = Gpu::get(device);
-  if (pass.matrix != nullptr && !is_offline(device)) pass.arguments.matrix = copy_on(gpu, device, *pass.matrix);
-  if (pass.signs != nullptr && !is_offline(device)) {
+  if (pass.matrix != nullptr && !gpu.is_offline()) pass.arguments.matrix = copy_on(gpu, device, *pass.matrix);
+  if (pass.signs != nullptr && !gpu.is_offline()) {
     pass.arguments.signs = copy_on(gpu, device, *pass.signs);
     keep_if_captured(device, *pass.signs, launch.stream);
   }

@@ -1,6 +1,7 @@
 #include "src/cuda/device.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <limits>
 
 #include "src/cuda/disk_cache.h"
@@ -95,5 +96,10 @@ DeviceInfo cuda::describe(int index) {
 }
 
 std::string cache_directory() { return cuda::DiskCache::from_environment().directory(); }
+
+bool compiling_is_forbidden() {
+  const char* const value = std::getenv("PREAMP_NO_COMPILE");
+  return value != nullptr && *value != '\0' && std::string_view(value) != "0";
+}
 
 }  // namespace preamp

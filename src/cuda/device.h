@@ -5,10 +5,7 @@
 
 namespace preamp::cuda {
 
-/// Those of `offline_gpus`.
-inline bool is_offline(int index) { return index < 0; }
-
-/// `device_info`, for an offline GPU too.
+/// `device_info`, for an offline GPU too, whose index is negative.
 DeviceInfo describe(int index);
 
 /// See plan::Hardware.

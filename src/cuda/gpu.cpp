@@ -1,21 +1,12 @@
 #include "src/cuda/gpu.h"
 
 #include <atomic>
-#include <cstdlib>
 
 #include "kernels/shared_layout.h"
 #include "src/cuda/compiler.h"
 #include "src/cuda/disk_cache.h"
 
 namespace preamp::cuda {
-namespace {
-
-bool compiling_is_forbidden() {
-  const char* const value = std::getenv("PREAMP_NO_COMPILE");
-  return value != nullptr && *value != '\0' && std::string_view(value) != "0";
-}
-
-}  // namespace
 
 Gpu& Gpu::get(int index) {
   constexpr int kIndices = 256;  // of real GPUs, and of offline ones
@@ -36,7 +27,7 @@ Gpu::Gpu(int index) : info_(describe(index)) {
     fail<DeviceError>("cuda:", index, " must have compute capability 8.0 or later, got ", info_.architecture / 10, ".",
                       info_.architecture % 10);
   }
-  if (is_offline(index)) return;
+  if (index < 0) return;
   const Driver& driver = Driver::get();
   int device = 0;
   driver.call(driver.device, &device, index);
@@ -59,21 +50,20 @@ std::string Gpu::cubin_of(const RowConfig& config) const {
   const std::string identity = compilation.identity();
   const DiskCache cache = DiskCache::from_environment();
   if (std::optional<std::string> cached = cache.load(identity)) return *std::move(cached);
-  const bool offline = context_ == nullptr;
-  if (!offline && compiling_is_forbidden()) {
+  if (!is_offline() && compiling_is_forbidden()) {
     fail<DeviceError>("PREAMP_NO_COMPILE is set, and the cache in ", cache.directory(), " has no kernel for this call",
                       " (width ", config.stages.width, ", sm_", info_.architecture, ", NVRTC ", compiler_version(),
                       ")");
   }
   std::string cubin = compilation.run().cubin;
-  if (!cache.store(identity, cubin) && offline)
+  if (!cache.store(identity, cubin) && is_offline())
     fail<DeviceError>("the kernel cache in ", cache.directory(), " cannot be written; set PREAMP_CACHE_DIR");
   return cubin;
 }
 
 Kernel Gpu::load(const RowConfig& config) const {
   const std::string cubin = cubin_of(config);
-  if (context_ == nullptr) return {nullptr, static_cast<u32>(info_.multiprocessors), 0};
+  if (is_offline()) return {nullptr, static_cast<u32>(info_.multiprocessors), 0};
   const Driver& driver = Driver::get();
   Handle module = nullptr;
   Handle function = nullptr;

@@ -23,7 +23,8 @@ class Gpu {
   /// Opens the device at its first use.
   static Gpu& get(int index);
 
-  /// Null for an offline GPU, on which nothing runs.
+  /// Nothing runs on an offline GPU, and it has no context.
+  [[nodiscard]] bool is_offline() const { return context_ == nullptr; }
   [[nodiscard]] Handle context() const { return context_; }
   [[nodiscard]] const DeviceInfo& info() const { return info_; }
 

@@ -96,7 +96,7 @@ Graph::Graph(const Problem& problem) : problem_(problem) {
   constexpr int kTunedMode = 3;
   constexpr int kFallbackMode = 2;
   const Library& library = Library::get();
-  if (cuda::is_offline(problem.device)) fail("backend must not be cudnn for an offline GPU");
+  if (cuda::Gpu::get(problem.device).is_offline()) fail("backend must not be cudnn for an offline GPU");
   const cuda::ContextScope scope(cuda::Gpu::get(problem.device).context());
   const cuda::OutsideCapture outside;
   Handle& handle = Shared::get().handles[problem.device];

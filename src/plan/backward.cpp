@@ -127,7 +127,8 @@ Call check_inputs(const Recipe& recipe, const Operands& operands, const Gradient
 
 Call check_backward(const Recipe& recipe, const Operands& operands, const Gradients& gradients, const Launch& launch) {
   Call call = check_inputs(recipe, operands, gradients);
-  const std::array of_quantizer = bind_quantizer(call, quantizer_outputs(recipe, call), QuantizerOperands(gradients));
+  const std::array of_quantizer =
+      bind_quantizer(call, recipe_specs(recipe, call.input->shape), QuantizerOperands(gradients));
   // Beside a sum, x is seldom read, and may have been overwritten.
   const bool reads_x = call.view[kInput] != nullptr && call.pass.stages.task == Task::backward;
   const NamedView views[] = {

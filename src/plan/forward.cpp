@@ -35,7 +35,7 @@ Call check_inputs(const Recipe& recipe, const Operands& operands) {
 OutputSpecs outputs_of(const Recipe& recipe, const Call& call) {
   const Stages& stages = call.pass.stages;
   const Dims& shape = call.input->shape;
-  OutputSpecs specs = quantizer_outputs(recipe, call);
+  OutputSpecs specs = recipe_specs(recipe, call.input->shape, call.pass.arguments.group_count);
   specs.out = {stages.result, shape};
   if (stages.gate == Activation::none && stages.has(kSecond)) specs.residual_out = {stages.combined, shape};
   if (recipe.norm) {

@@ -113,10 +113,6 @@ void add_row_limits(Call& call, const TensorView& valid_rows, const TensorView& 
   call.pass.stages.grouped = static_cast<int>(arguments.group_count != 0);
 }
 
-OutputSpecs quantizer_outputs(const Recipe& recipe, const Call& call) {
-  return recipe_specs(recipe, call.input->shape, call.pass.arguments.group_count);
-}
-
 Dims shape_of(const Format& format, const QuantizedView& quantized) {
   check_shape("data", quantized.data.shape);
   Dims shape = quantized.data.shape;

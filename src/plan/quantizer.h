@@ -37,9 +37,6 @@ void add_row_limits(Call& call, const TensorView& valid_rows, const TensorView& 
 /// The count of groups, which is 0 if there are no offsets.
 int checked_groups(const TensorView& group_offsets);
 
-/// The outputs of the quantizer alone.
-OutputSpecs quantizer_outputs(const Recipe& recipe, const Call& call);
-
 /// In elements.
 Dims shape_of(const Format& format, const QuantizedView& quantized);
 

@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include "kernels/scale_jobs.h"
+#include "preamp/device.h"
 #include "src/cuda/compiler.h"
 #include "src/plan/geometry.h"
 #include "tests/cpp/imaginary.h"
@@ -13,9 +14,11 @@ using support::ImaginaryCall;
 
 class Architecture : public testing::TestWithParam<int> {
  protected:
-  static cuda::Compiled compile(const RowPass& pass) {
-    return cuda::Compilation(plan::configure(pass), GetParam()).run();
+  static RowConfig configure(const RowPass& pass) {
+    return plan::configure(pass, {.has_clusters = DeviceInfo{.architecture = GetParam()}.has_clusters()});
   }
+
+  static cuda::Compiled compile(const RowPass& pass) { return cuda::Compilation(configure(pass), GetParam()).run(); }
 
   static void expect_compiles(const RowConfig& config) {
     const cuda::Compiled compiled = cuda::Compilation(config, GetParam()).run();
@@ -81,8 +84,9 @@ TEST_P(Architecture, BackwardSpillsNothingAtCommonWidths) {
 TEST_P(Architecture, EveryOtherKindOfKernelCompiles) {
   ImaginaryCall across({.norm = Norm{.dims = {0}}}, {DType::bfloat16, {5000, 64}});
   ImaginaryCall odd({.norm = Norm{NormKind::layer}}, {DType::float16, {300, 1027}});
-  for (const RowPass& pass : {across.pass(), across.backward_pass(), odd.pass()})
-    expect_compiles(plan::configure(pass));
+  const ImaginaryCall wide({.norm = Norm{}, .format = Format{FormatKind::fp8_row}}, {DType::bfloat16, {300, 53248}});
+  for (const RowPass& pass : {across.pass(), across.backward_pass(), odd.pass(), wide.pass()})
+    expect_compiles(configure(pass));
   expect_compiles(plan::configure_column_sums(odd.backward_pass()));
   expect_compiles({KernelKind::reference});
 }
@@ -106,7 +110,7 @@ TEST_P(Architecture, TrainingKernelsCompile) {
   pretraining.operands.random_state = pretraining.place({DType::int64, {2}});
   const std::vector passes = pretraining.passes();
   EXPECT_EQ(passes.size(), 2U);
-  for (const RowPass& pass : passes) expect_compiles(plan::configure(pass));
+  for (const RowPass& pass : passes) expect_compiles(configure(pass));
   for (const KernelKind kind : {KernelKind::swizzle, KernelKind::conversion, KernelKind::history})
     expect_compiles({.kind = kind, .list_length = kMostSwizzleJobs});
 }

@@ -50,22 +50,23 @@ TEST(Plan, SweepingRowsNeedsTwoKernels) {
   }
 }
 
-TEST(Plan, TilesCoverEveryWidthAndOnlyTheWidthOrdersASum) {
+TEST(Plan, TilesCoverEveryWidthAndOnlyTheWidthAndDtypeOrderASum) {
   for (std::int64_t width = 1; width <= kMaxWidth; width += width < 33000 ? 1 : width / 97) {
-    const Geometry plain =
-        plan::configure(ImaginaryCall({.norm = Norm{}}, {DType::float32, {1, width}}).pass()).geometry;
+    const DType dtype = width % 3 == 1 ? DType::float32 : DType::bfloat16;
+    const Geometry plain = plan::configure(ImaginaryCall({.norm = Norm{}}, {dtype, {1, width}}).pass()).geometry;
     const Recipe chain{.norm = Norm{},
                        .rotation = Rotation{std::min(width & -width, std::int64_t{kLargestWarpBlock})},
                        .format = Format{FormatKind::fp8_1x128}};
-    const Geometry fused = plan::configure(ImaginaryCall(chain, {DType::bfloat16, {9999, width}}).pass()).geometry;
+    const Geometry fused = plan::configure(ImaginaryCall(chain, {dtype, {9999, width}}).pass()).geometry;
     for (const Geometry& geometry : {plain, fused}) {
       ASSERT_GE(geometry.parts * geometry.part_span(), width);
       ASSERT_LT((geometry.parts - 1) * geometry.part_span(), width);
       ASSERT_LT((geometry.tiles - 1) * geometry.span(), width);
       ASSERT_LE(geometry.threads, width <= 32768 ? 512 : 640);
     }
-    ASSERT_EQ(std::pair(plain.parts, plain.tiles), std::pair(fused.parts, fused.tiles));
-    ASSERT_TRUE(plain.tiles == 1 || plain.span() == fused.span());
+    const int joined = 1 + fused.joins_tiles;
+    ASSERT_EQ(std::pair(plain.parts, plain.tiles), std::pair(fused.parts, fused.tiles * joined));
+    ASSERT_TRUE(plain.tiles == 1 || (plain.lanes == fused.lanes && plain.chunks == ceil_div(fused.chunks, joined)));
   }
 }
 
@@ -104,15 +105,17 @@ TEST(Plan, EveryLaunchFitsItsGpuAndItsWorkspace) {
     const Norm norm{.kind = draw(2) == 0 ? NormKind::rms : NormKind::layer, .dims = {draw(2)}};
     ImaginaryCall call({.norm = norm}, {draw(2) == 0 ? DType::bfloat16 : DType::float32, shape}, draw(2) == 0);
     const int shared_bytes = draw(2) == 0 ? 99 << 10 : plan::kHopperSharedBytes;
+    const bool has_clusters = draw(2) == 0;
     const auto capacity = static_cast<u32>(1 + draw(300));
     for (RowPass pass : {call.pass(), call.backward_pass()}) {
-      const RowConfig config = plan::configure(pass, {shared_bytes});
+      const RowConfig config = plan::configure(pass, {shared_bytes, true, has_clusters});
       const i64 planned_slices = pass.arguments.slices;
       const plan::Grid grid = plan::spread(config, pass.arguments, capacity);
       ASSERT_LE(dynamic_shared_bytes(config), shared_bytes) << trial;
       ASSERT_LE(config.geometry.threads, pass.stages.width <= 32768 ? 512 : 640) << trial;
       ASSERT_TRUE(pass.stages.sums_before() == 0 || pass.arguments.slices <= planned_slices) << trial;
       ASSERT_TRUE(!grid.cooperative || (grid.blocks <= capacity && grid.blocks % config.geometry.parts == 0)) << trial;
+      ASSERT_TRUE(grid.cluster <= (has_clusters ? kLargestCluster : 1) && grid.blocks % grid.cluster == 0) << trial;
     }
   }
 }

@@ -24,7 +24,7 @@ int main(int count, char** /*arguments*/) try {
   for (const auto& call : calls) print(call.pass());
   support::ImaginaryCall across({.norm = Norm{NormKind::layer, 0, false, {}, {0}}}, {DType::bfloat16, {5000, 64}},
                                 true);
-  support::ImaginaryCall odd({.norm = Norm{NormKind::layer}}, {DType::float16, {300, 40001}});
+  support::ImaginaryCall odd({.norm = Norm{NormKind::layer}}, {DType::float16, {300, 50001}});
   print(across.backward_pass());
   print(odd.pass());
   support::ImaginaryCall both({.norm = Norm{},

@@ -199,3 +199,23 @@ def test_every_call_waits_for_a_producer_that_signals_early(name):
     assert torch.cuda.current_stream().cuda_stream == cupy.cuda.get_current_stream().ptr
     cupy.RawKernel(EARLY_SIGNAL, "copy_late")((1,), (256,), arguments)
     assert_same_results(PROGRAMS[name](*parts), expected)
+
+
+def test_by_default_a_consumer_that_does_not_wait_is_not_released_early():
+    if torch.cuda.get_device_capability() < (9, 0):
+        pytest.skip("needs dependent launch")
+    triton, language = pytest.importorskip("triton"), pytest.importorskip("triton.language")
+
+    @triton.jit
+    def read_at_once(to, source):
+        language.store(to, language.load(source))
+
+    x = randn(64, 2**20, device="cuda")
+    out, seen = torch.zeros_like(x), x.new_zeros(1)
+    read_at_once[(1,)](seen, out[-1, -8:], launch_pdl=True)
+    torch.cuda.synchronize()
+    for _ in range(20):
+        out.zero_()
+        preamp.glu(x, x, out=out)
+        read_at_once[(1,)](seen, out[-1, -8:], launch_pdl=True)
+        assert seen[0] == out[-1, -8] != 0

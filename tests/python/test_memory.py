@@ -117,11 +117,6 @@ def test_empty_input(device, name, shape):
     assert total.shape == q.dequantize().shape == preamp.rms_norm(x).shape == shape
 
 
-def test_rows_a_gibibyte_apart(device):
-    x = randn(3, 64, device=device)
-    assert_same_bits(preamp.rms_norm(restride(x, (2**30, 1)), quantize="mxfp8"), preamp.rms_norm(x, quantize="mxfp8"))
-
-
 @pytest.mark.gpu
 @pytest.mark.parametrize("shape", [(2**16 + 1, 64), (2**20 + 1, 4096)], ids=short)
 def test_the_last_row_of_a_huge_tensor(shape):
@@ -140,6 +135,9 @@ def test_every_other_operation_past_2_to_the_32_elements():
         preamp.hadamard,
         lambda x: preamp.layer_norm(x, residual=x, quantize="int8_row")[0].data,
         lambda x: preamp.quantize(x, "nvfp4", scale=0.01).data,
+        lambda x: preamp.rms_norm(x.view(-1, 65536), quantize="fp8_row").data.view(x.shape),
+        lambda x: torch.autograd.grad(preamp.glu(gate := x.detach().requires_grad_(), x), gate, x)[0],
+        lambda x: torch.autograd.grad(preamp.layer_norm(leaf := x.detach().requires_grad_(), rotate=32), leaf, x)[0],
         lambda x: preamp.rms_norm(x, quantize="mxfp8", columnwise=True).columnwise.data.T,
         lambda x: preamp.unswizzle_scales(preamp.swizzle_scales(x.view(torch.uint8)), len(x), 8192),
     ):

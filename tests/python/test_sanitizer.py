@@ -61,6 +61,14 @@ def exercise_kernels():
     for order in (17, 64):
         preamp.hadamard(randn(5, 3 * order, device="cuda"), randn(order, order, device="cuda"))
     exercise_training_kernels(dtypes)
+    # Clusters, narrow tiles, and rows that are shifted.
+    for rows, width, name in [
+        (3, 49153, "int8_row"),
+        (1700, 320, "fp8_1x128"),
+        (500, 1152, "mxfp8"),
+        (4000, 138, "mxfp4"),
+    ]:
+        preamp.layer_norm(randn(rows, width, device="cuda"), quantize=name)
     # Enough rows for blocks to loop.
     preamp.rms_norm(x := randn(1500, 2880, device="cuda"), x[0], rotate=32, quantize="fp8_row")
     for shape, dims, options in [

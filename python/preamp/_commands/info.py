@@ -1,7 +1,6 @@
 """Prints versions, back ends and the kernel cache, and why a GPU is not usable."""
 
 import argparse
-import os
 import platform
 from collections.abc import Callable
 from importlib.metadata import PackageNotFoundError, version
@@ -37,9 +36,7 @@ def run(arguments: argparse.Namespace) -> None:
         lines[f"cuda:{index}"] = f"{state}: {name}, {family} (sm_{architecture}), {size}"
     lines["cuDNN"] = _attempt(lambda: _version_of("cudnn"))[1] if arguments.cudnn else "not loaded; --cudnn checks it"
     lines["Kernel cache"] = describe_cache()
-    lines["Compiling"] = (
-        "forbidden by PREAMP_NO_COMPILE" if os.getenv("PREAMP_NO_COMPILE", "") not in ("", "0") else "allowed"
-    )
+    lines["Compiling"] = "forbidden by PREAMP_NO_COMPILE" if _native.library.compiling_is_forbidden() else "allowed"
     for name, text in lines.items():
         print(f"{name:<16}{text}")
 

@@ -1,11 +1,11 @@
 """DTensors. Each rank runs the call on its own rows; whatever splits a row is gathered first."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
 
+from preamp._arrays import row_major_strides
 from preamp._forward import Extras, Inputs
 from preamp._quantized import Quantized
 from preamp._recipe import input_names, recipe_of
@@ -54,8 +54,7 @@ def run_on_shards(
     def distributed(result: Any, given: Any) -> Any:
         if isinstance(result, Quantized) or given is not None:
             return result if given is None else given
-        strides = tuple(math.prod(x.shape[axis + 1 :]) for axis in range(x.ndim))
-        return DTensor.from_local(result.contiguous(), mesh, rows, shape=x.shape, stride=strides)
+        return DTensor.from_local(result.contiguous(), mesh, rows, shape=x.shape, stride=row_major_strides(x.shape))
 
     shards = tuple(
         tensor if tensor is None else local(tensor, name not in ("weight", "bias"))

@@ -41,11 +41,11 @@ def launch(function: str, arguments: Arguments, news: list[str]) -> Arguments:
     if groups is not None:
         arguments["amax_group"] = None
     try:
-        if (floats := native.workspace(*arguments.values())) is not None:
+        if (floats := native.attempt(*arguments.values())) is not None:
             workspace = arguments["workspace"] = anchor.new_empty(floats, dtype=torch.float32)
             if groups is not None:
                 arguments["amax_group"] = functools.partial(_reduce_words, groups, workspace)
-        native.launch(*arguments.values())
+            native.launch(*arguments.values())
     except (RuntimeError, BufferError):
         # PyTorch could not export a tensor; say which.
         for name, value in arguments.items():

@@ -9,7 +9,7 @@ from torch._C._dynamo import guards
 from torch.autograd.graph import increment_version
 
 from preamp import _native
-from preamp._arrays import aligned_strides
+from preamp._arrays import aligned_strides, row_major_strides
 from preamp._forward import Inputs
 from preamp._options import Format, Hadamard
 from preamp._quantized import Quantized, check_format, unchecked
@@ -78,9 +78,5 @@ class Plan:
         if spec is None:
             return None
         shape, dtype = spec
-        if strides is None:
-            strides = [1] * len(shape)
-            for axis in reversed(range(len(shape) - 1)):
-                strides[axis] = strides[axis + 1] * max(shape[axis + 1], 1)
         allocate = getattr(guards, "_empty_strided_cuda" if self.gpu >= 0 else "_empty_strided_cpu")
-        return functools.partial(allocate, shape, tuple(strides), getattr(torch, dtype))
+        return functools.partial(allocate, shape, tuple(strides or row_major_strides(shape)), getattr(torch, dtype))

@@ -10,7 +10,7 @@ from torch.compiler import is_dynamo_compiling
 from torch.nn import Parameter
 
 from preamp import _forward
-from preamp._forward import EXTRA_NAMES, Extras, Inputs, check_inputs, refuse_gradient
+from preamp._forward import EXTRA_NAMES, Extras, Inputs, check_inputs, refuse_gradient, wants_copy
 from preamp._quantized import unchecked
 from preamp._recipe import recipe_of
 from preamp._torch import dtensor
@@ -75,9 +75,7 @@ def run(
         plan = plan.with_extras(tensors, out)
     if scale is not None and type(scale) is not float:
         scale = framework.read_scale(scale, x)
-    copies = unquantized is not False and unquantized is not None
-    if copies and plan.format is None:
-        raise ValueError("unquantized must be left out of a call that does not quantize")
+    copies = unquantized is not False and wants_copy(unquantized, plan.recipe)
     if mean is not None:
         claim("mean", mean)
     if inverse_rms is not None:

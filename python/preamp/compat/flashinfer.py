@@ -1,11 +1,13 @@
 """The norms of flashinfer.norm. Like those, they record no gradient; unlike those, they round as preamp's calls do."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from preamp import Format, Quantized, layer_norm, rms_norm
+from preamp import Format, layer_norm, rms_norm
+from preamp._quantized import unchecked
 from preamp._torch.checks import check_tensor
 
 __all__ = [
@@ -28,31 +30,31 @@ _FORMATS = {
 def rmsnorm(
     input: Tensor, weight: Tensor, eps: float = 1e-6, out: Tensor | None = None, enable_pdl: bool | None = None
 ) -> Tensor:
-    return _rms_norm(input, weight, eps, enable_pdl, out=out)
+    return _normalize(rms_norm, input, weight, eps, enable_pdl, out=out)
 
 
 def gemma_rmsnorm(
     input: Tensor, weight: Tensor, eps: float = 1e-6, out: Tensor | None = None, enable_pdl: bool | None = None
 ) -> Tensor:
-    return _rms_norm(input, weight, eps, enable_pdl, out=out, zero_centered=True)
+    return _normalize(rms_norm, input, weight, eps, enable_pdl, out=out, zero_centered=True)
 
 
 def fused_add_rmsnorm(
     input: Tensor, residual: Tensor, weight: Tensor, eps: float = 1e-6, enable_pdl: bool | None = None
 ) -> None:
-    _rms_norm(input, weight, eps, enable_pdl, out=input, **_adding_to(residual))
+    _normalize(rms_norm, input, weight, eps, enable_pdl, out=input, **_adding_to(residual))
 
 
 def gemma_fused_add_rmsnorm(
     input: Tensor, residual: Tensor, weight: Tensor, eps: float = 1e-6, enable_pdl: bool | None = None
 ) -> None:
-    _rms_norm(input, weight, eps, enable_pdl, out=input, zero_centered=True, **_adding_to(residual))
+    _normalize(rms_norm, input, weight, eps, enable_pdl, out=input, zero_centered=True, **_adding_to(residual))
 
 
 def rmsnorm_quant(
     out: Tensor, input: Tensor, weight: Tensor, scale: Tensor | float, eps: float = 1e-6, enable_pdl: bool | None = None
 ) -> None:
-    _rms_norm(input, weight, eps, enable_pdl, **_quantizing_to(out, scale))
+    _normalize(rms_norm, input, weight, eps, enable_pdl, **_quantizing_to(out, scale))
 
 
 def fused_add_rmsnorm_quant(
@@ -64,16 +66,13 @@ def fused_add_rmsnorm_quant(
     eps: float = 1e-6,
     enable_pdl: bool | None = None,
 ) -> None:
-    _rms_norm(input, weight, eps, enable_pdl, **_adding_to(residual), **_quantizing_to(out, scale))
+    _normalize(rms_norm, input, weight, eps, enable_pdl, **_adding_to(residual), **_quantizing_to(out, scale))
 
 
-@torch.no_grad()
 def layernorm(input: Tensor, gemma: Tensor, beta: Tensor, eps: float = 1e-6) -> Tensor:
-    result: Tensor = layer_norm(input, gemma, beta, eps=eps)
-    return result
+    return _normalize(layer_norm, input, gemma, eps, None, bias=beta)
 
 
-@torch.no_grad()
 def layernorm_quant(
     out: Tensor,
     input: Tensor,
@@ -83,17 +82,19 @@ def layernorm_quant(
     eps: float = 1e-6,
     enable_pdl: bool | None = None,
 ) -> None:
-    layer_norm(input, gemma, beta, eps=eps, dependent_launch=_launch(enable_pdl), **_quantizing_to(out, scale))
+    _normalize(layer_norm, input, gemma, eps, enable_pdl, bias=beta, **_quantizing_to(out, scale))
 
 
-@torch.no_grad()
-def _rms_norm(input: Tensor, weight: Tensor, eps: float, enable_pdl: bool | None, **options: Any) -> Tensor:
-    result: Tensor = rms_norm(input, weight, eps=eps, dependent_launch=_launch(enable_pdl), **options)
-    return result
-
-
-def _launch(enable_pdl: bool | None) -> str:
-    return "wait" if enable_pdl is None or enable_pdl else "off"
+def _normalize(
+    norm: Callable[..., Tensor], input: Tensor, weight: Tensor, eps: float, enable_pdl: bool | None, **options: Any
+) -> Tensor:
+    # Switching gradients off takes as long as the call, and a server has them off already.
+    if torch.is_grad_enabled():
+        with torch.no_grad():
+            return _normalize(norm, input, weight, eps, enable_pdl, **options)
+    return norm(
+        input, weight, eps=eps, dependent_launch="wait" if enable_pdl is None or enable_pdl else "off", **options
+    )
 
 
 def _adding_to(residual: Tensor) -> dict[str, Any]:
@@ -108,5 +109,5 @@ def _quantizing_to(out: Tensor, scale: Tensor | float) -> dict[str, Any]:
     if scale is None:
         raise TypeError("scale must be a number or a one-element tensor, got None")
     format = _FORMATS[out.dtype]
-    scale_copy = torch.empty((), dtype=torch.float32, device=out.device)
-    return {"quantize": format, "scale": scale, "out": Quantized(out, scale_copy, format)}
+    scale_copy = out.new_empty((), dtype=torch.float32)
+    return {"quantize": format, "scale": scale, "out": unchecked(format, out, scale_copy, None)}
