@@ -18,15 +18,15 @@ class Chain:
     residual: bool = False
     rotate: int | None = None
     format: str | None = None
+    measured: bool = False  # its tensor-wide scale
 
     @property
     def name(self) -> str:
-        stages = ["add" if self.residual else None, self.head, self.rotate and f"H{self.rotate}", self.format]
-        return ", ".join(stage for stage in stages if stage)
+        stages = ["add" * self.residual, self.head, f"H{self.rotate}" if self.rotate else None, self.format]
+        return ", ".join(filter(None, [*stages, "measured" * self.measured]))
 
     @property
     def has_scale(self) -> bool:
-        """Tensor-wide scales are given, not measured."""
         return self.format in ("fp8_tensor", "nvfp4")
 
     @property
@@ -94,6 +94,7 @@ class Case:
             None: 2 * out_width,
             "fp8_tensor": out_width,
             "fp8_row": out_width + 4,
+            "int8_row": out_width + 4,
             "fp8_1x128": out_width + 4 * -(-out_width // 128),
             "mxfp8": out_width + out_width // 32,
             "mxfp4": out_width // 2 + out_width // 32,

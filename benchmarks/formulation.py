@@ -37,6 +37,9 @@ def _swizzle(scales: Tensor) -> Tensor:
 def quantize(y: Tensor, format: str, scale: Tensor) -> tuple[Tensor, Tensor]:
     if format == "fp8_tensor":
         return _to_fp8(y.float() * scale.reciprocal()), scale
+    if format == "int8_row":
+        scales = (y.abs().amax(1, keepdim=True).float() / 127).clamp(min=2**-23)
+        return (y.float() * scales.reciprocal()).round().to(torch.int8), scales
     width = y.shape[1]
     block = {"fp8_row": width, "fp8_1x128": 128, "nvfp4": 16}.get(format, 32)
     groups = (functional.pad(y, (0, -width % block)) if width % block else y).unflatten(1, (-1, block)).float()
@@ -68,5 +71,6 @@ def evaluate(chain: Chain, inputs: Inputs, rotation: Tensor | Callable[[Tensor],
         y = rotation(y)
     elif chain.rotate:
         y = (y.view(-1, chain.rotate).to(rotation.dtype) @ rotation).to(y.dtype).view(y.shape)
-    result = quantize(y, chain.format, inputs.scale) if chain.format else (y,)
+    scale = y.abs().amax().float() / (448 * 6 if chain.is_four_bit else 448) if chain.measured else inputs.scale
+    result = quantize(y, chain.format, scale) if chain.format else (y,)
     return (*result, total) if chain.residual else result

@@ -1,7 +1,6 @@
 """Times cases. Compiling the peers takes far longer than timing them, so processes compile side by side and then
 take the device in turns."""
 
-import contextlib
 import functools
 import math
 import multiprocessing
@@ -68,12 +67,16 @@ def _time(case: AnyCase, calls: timing.Calls) -> float:
     return timing.on_host(calls, INPUT_SETS * min(max(2**22 // case.bytes_moved, 1), 50), repeats=3)
 
 
-def _warm_up(case: AnyCase, names: list[str]) -> Record:
+class PeerCrashedError(Exception):
+    """Its kernel faulted, after which the process cannot use the GPU."""
+
+
+def _warm_up(case: AnyCase, names: list[str], crashed: Sequence[str] = ()) -> Record:
     """Compiles and tunes. A peer that fails on a case is recorded as such."""
     record: Record = {"chain": case.name, "variant": case.variant, "rows": case.rows, "width": case.width}
-    record |= {"bytes": case.bytes_moved, "us": {}, "host_us": {}, "failed": {}}
+    record |= {"bytes": case.bytes_moved, "us": {}, "host_us": {}, "failed": dict.fromkeys(crashed, "a fault")}
     inputs = case.make_inputs()
-    for name in names:
+    for name in (name for name in names if name not in crashed):
         try:
             if (call := _call(name, case, inputs)) is not None:
                 call()
@@ -82,6 +85,10 @@ def _warm_up(case: AnyCase, names: list[str]) -> Record:
             if name == "preamp":
                 raise
             record["failed"][name] = type(error).__name__
+        try:
+            getattr(torch, case.device).synchronize()
+        except RuntimeError as error:
+            raise error if name == "preamp" else PeerCrashedError(name) from None
     return record
 
 
@@ -111,39 +118,64 @@ def _tune_in_turns(lock: Any) -> None:
 
 
 def _work(names: list[str], jobs: Any, results: Any, lock: Any, all_compiled: Any) -> None:
+    """Its results are a case with its record or with the name of a peer that crashed, and last a None."""
     _tune_in_turns(lock)
     mine = []
-    for case in iter(jobs.get, None):
-        mine.append((case, _warm_up(case, names)))
+    for case, crashed in iter(jobs.get, None):
+        try:
+            mine.append((case, _warm_up(case, names, crashed)))
+        except PeerCrashedError as error:
+            results.put((case, str(error)))
+            mine.clear()
+            break
         torch.cuda.empty_cache()
         print(".", end="", file=sys.stderr, flush=True)
     all_compiled.wait()
     with lock:
         for case, record in mine:
-            results.put(_measure(case, record))
-        timing.release_graphs()
+            results.put((case, _measure(case, record)))
+        if mine:
+            timing.release_graphs()
     # Exiting tears down a CUDA context, which would disturb whoever is timing.
     all_compiled.wait()
+    results.put(None)
+
+
+def _in_processes(jobs: dict[AnyCase, list[str]], names: list[str], processes: int) -> Iterator[tuple[AnyCase, Any]]:
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+    context = multiprocessing.get_context("spawn")
+    shared = waiting, results, _, _ = context.Queue(), context.Queue(), context.RLock(), context.Barrier(processes)
+    for job in [*jobs.items(), *[None] * processes]:
+        waiting.put(job)
+    workers = [context.Process(target=_work, args=(names, *shared), daemon=True) for _ in range(processes)]
+    for worker in workers:
+        worker.start()
+    while processes:
+        try:
+            result = results.get(timeout=1)
+        except queue.Empty:
+            if any(worker.exitcode for worker in workers):
+                raise RuntimeError("a benchmark process failed") from None
+            continue
+        if result is None:
+            processes -= 1
+        else:
+            yield result
+    waiting.cancel_join_thread()
+    for worker in workers:
+        worker.join()
 
 
 def measure(cases: Sequence[AnyCase], names: list[str], device: str, processes: int) -> Iterator[Record]:
     if device == "cpu" or processes == 1:
         yield from (_measure(case, _warm_up(case, names)) for case in cases)
         return
-    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
-    context = multiprocessing.get_context("spawn")
-    shared = waiting, results, _, _ = context.Queue(), context.Queue(), context.RLock(), context.Barrier(processes)
-    for job in [*cases, *[None] * processes]:
-        waiting.put(job)
-    workers = [context.Process(target=_work, args=(names, *shared), daemon=True) for _ in range(processes)]
-    for worker in workers:
-        worker.start()
-    remaining = len(cases)
-    while remaining:
-        if any(worker.exitcode for worker in workers):
-            raise RuntimeError("a benchmark process failed")
-        with contextlib.suppress(queue.Empty):
-            yield results.get(timeout=1)
-            remaining -= 1
-    for worker in workers:
-        worker.join()
+    # The cases of a process that a peer has crashed start again, and that peer leaves out the one.
+    left: dict[AnyCase, list[str]] = {case: [] for case in cases}
+    while left:
+        for case, outcome in _in_processes(left, names, min(processes, len(left))):
+            if isinstance(outcome, str):
+                left[case].append(outcome)
+            else:
+                del left[case]
+                yield outcome

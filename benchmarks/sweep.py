@@ -90,7 +90,7 @@ class DrawnCase:
     def call(self, contender: str, inputs: NormInputs) -> Call | None:
         if contender == "preamp":
             return self._with_preamp(inputs)
-        if self.operation in ("dequantize", "swizzle") or self.measured or self.columnwise or self.format == "int8_row":
+        if self.operation in ("dequantize", "swizzle") or self.columnwise:
             return None
         if not self.rotate and self.format is None:
             return NORM_CONTENDERS[contender](self._as_norm(), inputs)
@@ -99,7 +99,7 @@ class DrawnCase:
         x = torch.cat([inputs.x, inputs.second], 1) if self.operation == "silu" else inputs.x
         theirs = Inputs(x, inputs.second, inputs.weight, inputs.bias, torch.full((1,), 0.02, device=self.device))
         head = None if self.operation in ("hadamard", "quantize") else self.operation
-        chain = Chain(head, self.residual, self.rotate if self.rotate > 0 else None, self.format)
+        chain = Chain(head, self.residual, self.rotate if self.rotate > 0 else None, self.format, self.measured)
         if self.rotate == WHOLE_ROW:
             return RotationCase(chain, self.rows, x.shape[1], self.device).call(contender, theirs)
         return CONTENDERS[contender](Case(chain, self.rows, x.shape[1], self.device), theirs)

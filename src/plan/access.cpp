@@ -57,9 +57,10 @@ bool gains_by_shifting(const RowConfig& config, int slot) {
   const Geometry& geometry = config.geometry;
   // A tile of a few bytes is all edges.
   if (geometry.lanes < 8 && geometry.lanes * geometry.chunks < 16) return false;
-  // Few lanes with few pieces each touch few lines.
-  const int pieces = geometry.lanes * chunk_bytes(stages.type[slot]) / config.access[slot].bytes;
-  if (stages.streams(slot) && stages.tiled == 0 && pieces <= 64) return false;
+  // A short row loads as fast in words.
+  const int bytes = config.access[slot].bytes;
+  const bool is_short = geometry.tiles == 1 && geometry.lanes * chunk_bytes(stages.type[slot]) <= 64 * bytes;
+  if (stages.streams(slot) && stages.tiled == 0 && bytes >= 4 && is_short) return false;
   // Lanes that cannot pair up would store floats by half sectors.
   const bool unpaired = stages.writes(slot) && stages.type[slot] == DType::float32 && stages.width % (2 * kChunk) != 0;
   return is_misaligned(config, slot) || (unpaired && config.access[slot].pattern == Pattern::dense);

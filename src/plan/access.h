@@ -11,8 +11,8 @@ void choose_accesses(RowConfig& config, const RowPass& pass);
 /// Whether the rows of a dense input start where its chunks cannot move whole.
 bool streams_misaligned(const RowConfig& config);
 
-/// Sends the operands that gain by it through shared memory: results always, and inputs if asked and the block
-/// loops. Returns whether there are any.
+/// Sends the operands that gain by it through shared memory: results always, and inputs if asked.
+/// Returns whether there are any.
 bool stage_operands(RowConfig& config, const RowPass& pass, bool inputs);
 
 }  // namespace preamp::plan

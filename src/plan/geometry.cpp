@@ -4,39 +4,32 @@
 #include <bit>
 #include <cstdint>
 
-#include "kernels/shared_layout.h"
 #include "src/plan/access.h"
 #include "src/plan/cut.h"
 #include "src/plan/grid.h"
 #include "src/plan/product.h"
+#include "src/plan/stages.h"
+#include "src/plan/staging.h"
 
 namespace preamp::plan {
 namespace {
-
-/// Up to this count the time is a row's latency, not bandwidth.
-constexpr i64 kFewRows = 128;
 
 /// A wide row's latency is mostly one multiprocessor's link to the L2 cache, which splitting the row relieves.
 constexpr int kFewestTilesToSplit = 5;
 
 constexpr int kSmallBlock = 128;
-constexpr int kMediumBlock = 256;
-constexpr int kLargestBlock = 640;   // leaves each thread 96 registers
-constexpr int kPackedThreads = 768;  // of a multiprocessor, which leave each other 80
-
-// What a looping multiprocessor should have on its way from memory. Fewer bytes leave the memory idle. With more, those
-// that are served best finish early, and the others cannot make up for them.
-constexpr int kFewestBytesInFlight = 30 << 10;
-constexpr int kMostBytesInFlight = 42 << 10;
+constexpr int kLargestBlock = 640;     // leaves each thread 96 registers
+constexpr int kPackedThreads = 768;    // of a multiprocessor, which leave each other 80
+constexpr int kCrowdedThreads = 1024;  // and 64
 
 /// Looping pays where instructions, not memory, set the time, and where 128 registers hold the unpacked weights and
 /// two rows. NVFP4 leaves too few.
 bool gains_by_looping(const RowConfig& config) {
   const Stages& stages = config.stages;
   const bool heavy = stages.rotation.block != 0 || is_mx(stages.quantizer.format);
-  const bool fits = config.geometry.chunks <= 4 && streamed_bytes(stages) == 2 && item_bytes(stages.result) == 2 &&
-                    is_plain(stages) && !stages.has(kBias) && stages.quantizer.format != FormatKind::nvfp4 &&
-                    stages.stochastic == 0 && !streams_misaligned(config);
+  const bool fits = config.geometry.chunks <= 4 && is_lean(stages) && !stages.has(kBias) &&
+                    stages.quantizer.format != FormatKind::nvfp4 && stages.stochastic == 0 &&
+                    !streams_misaligned(config);
   return stages.norm == NormKind::rms && heavy && fits && !stages.rotation.is_shared();
 }
 
@@ -51,9 +44,9 @@ bool gains_by_keeping_masks(const RowConfig& config, const RowPass& pass) {
 bool gains_by_staying_packed(const RowConfig& config) {
   const Stages& stages = config.stages;
   const Geometry& geometry = config.geometry;
-  const bool lean = stages.norm != NormKind::none && geometry.chunks > 4 && streamed_bytes(stages) == 2 &&
-                    item_bytes(stages.result) == 2 && is_plain(stages) && stages.rotation.block == 0 &&
-                    stages.stochastic == 0 && std::max(bytes_of(stages, kWeight), bytes_of(stages, kBias)) <= 2;
+  const bool lean = stages.norm != NormKind::none && geometry.chunks > 4 && is_lean(stages) &&
+                    stages.rotation.block == 0 && stages.stochastic == 0 &&
+                    std::max(bytes_of(stages, kWeight), bytes_of(stages, kBias)) <= 2;
   const bool layer = stages.norm == NormKind::layer;
   if (!lean || geometry.threads > kRoomyBlock || (layer && streams_misaligned(config))) return false;
   // Two such blocks have 96 registers.
@@ -111,10 +104,8 @@ void launch_by_clusters(RowConfig& config, const RowPass& pass) {
   geometry.clustered = 1;
   geometry.threads = geometry.row_threads();
   if (pass.arguments.rows * geometry.parts <= kFewRows * 2) return;
-  const Stages& stages = config.stages;
-  const bool lean = streamed_bytes(stages) == 2 && item_bytes(stages.result) == 2 && is_plain(stages);
   geometry.prefetches = 1;
-  geometry.resident = (lean ? 1024 : kPackedThreads) / geometry.threads;
+  geometry.resident = (is_lean(config.stages) ? kCrowdedThreads : kPackedThreads) / geometry.threads;
   geometry.early_affine = 0;
 }
 
@@ -129,8 +120,8 @@ void launch_by_tiles(RowConfig& config, const RowPass& pass) {
   const bool narrow = streamed_bytes(stages) <= 4 && item_bytes(stages.result) == 2;
   const bool unrotated = (stages.rotation.block | stages.column_rotation.block | stages.stochastic) == 0;
   // Without these, 40 registers are enough.
-  const bool lean = narrow && streamed_bytes(stages) == 2 && stages.norm == NormKind::none &&
-                    geometry.persistent == 0 && unrotated && !streams_misaligned(config);
+  const bool lean = is_lean(stages) && stages.norm == NormKind::none && geometry.persistent == 0 && unrotated &&
+                    !streams_misaligned(config);
   const bool one_float = streamed_bytes(stages) == 4 && stages.norm != NormKind::layer && is_plain(stages) &&
                          geometry.persistent == 0 && unrotated;
   geometry.resident = lean ? 3 : 1 + static_cast<int>(narrow || one_float);
@@ -179,7 +170,7 @@ void keep_resident(RowConfig& config, const RowPass& pass) {
   geometry.threads = std::max(looping_threads(config, pass) / unit, 1) * unit;
   geometry.persistent = 1;
   geometry.lag = geometry.parts > 1 ? 2 : 0;
-  // A LayerNorm's masks take as many registers as a further quarter of the threads. Shifting twice costs more.
+  // A LayerNorm's masks would spill from 168 registers. Shifting a row twice costs more than that.
   const bool masks = stages.norm == NormKind::layer && geometry.chunks == 4 && geometry.part_span() != stages.width &&
                      !streams_misaligned(config);
   geometry.rereads =
@@ -193,63 +184,6 @@ void keep_resident(RowConfig& config, const RowPass& pass) {
                     is_plain(stages) && streamed_bytes(stages) == 2 && !stages.has(kBias) &&
                     stages.rotation.block == 0 && !stages.has(kCodes);
   geometry.resident = alone ? 1 : std::max((lean ? 3 * kMediumBlock : kLargeBlock) / geometry.threads, 1);
-}
-
-/// Sets how far a looping block reads ahead, with room for `depth` stages.
-void pace_ring(RowConfig& config, const RowPass& pass, Hardware hardware, int depth) {
-  const Stages& stages = config.stages;
-  Geometry& geometry = config.geometry;
-  const bool backward = stages.task == Task::backward;
-  const int columns = geometry.whole_rows != 0 ? geometry.block_rows() * std::min(stages.width, geometry.part_span())
-                                               : geometry.threads * geometry.chunks * kChunk;
-  const int turn_bytes = std::max(geometry.resident * columns * streamed_bytes(stages), 1);
-  // Shifting is limited by instructions, and barriers leave gaps that a second turn fills.
-  const bool shifts = streams_misaligned(config);
-  const bool waits = geometry.parts > 1 || (geometry.interleaved != 0 && (backward || geometry.resident == 1));
-  const int wanted = waits ? 2 : std::min(ceil_div(kFewestBytesInFlight, turn_bytes), shifts ? 1 : 3);
-  geometry.lag = std::min(geometry.lag, std::max(depth - 2, 1));
-  geometry.ahead = std::max(std::min(wanted, depth - 1 - geometry.lag), 1);
-
-  // A late refill takes half a turn's bytes out of flight, and keeps records from queueing behind them.
-  const bool crowded = geometry.ahead * turn_bytes > kMostBytesInFlight + (geometry.ahead == 1 ? turn_bytes / 4 : 0);
-  geometry.refills_late = static_cast<int>(geometry.parts > 1 || (crowded && !shifts));
-  // Where those bytes already keep the memory busy, prefetching more costs a fifth.
-  const bool sparse = geometry.threads <= kMediumBlock && geometry.ahead == 1 && turn_bytes <= 32 << 10;
-  geometry.prefetches = static_cast<int>(hardware.has_fast_memory && backward && sparse && !waits && !shifts &&
-                                         pass.arguments.rows > kFewRows);
-}
-
-/// Whether the operands that pass through shared memory fit there.
-bool try_staging(RowConfig& config, const RowPass& pass, Hardware hardware, bool inputs) {
-  Geometry& geometry = config.geometry;
-  // Less what kernels declare themselves, and what the driver keeps for each block.
-  const auto room_for = [&](int blocks) { return hardware.shared_bytes / blocks - 24 * geometry.threads - 2048; };
-  if (!stage_operands(config, pass, inputs)) return true;
-  if (const int stage = stage_bytes(config); stage > 0 && geometry.persistent != 0)
-    pace_ring(config, pass, hardware,
-              (room_for(geometry.resident) - outbox_bytes(config) - rotation_bytes(config)) / stage);
-  return dynamic_shared_bytes(config) <= room_for(1);
-}
-
-/// Short of shared memory, a block takes fewer rows; then its inputs move directly, and then its results too.
-void use_shared_memory(RowConfig& config, const RowPass& pass, Hardware hardware) {
-  Geometry& geometry = config.geometry;
-  const Geometry direct = geometry;
-  if (try_staging(config, pass, hardware, true)) return;
-  const bool divisible = direct.whole_rows == 0 || direct.threads % (2 * direct.tiles * kWarp) == 0;
-  if (divisible && direct.threads % (2 * kWarp) == 0 && !config.stages.rotation.is_shared() &&
-      direct.interleaved == 0 && config.stages.tiled == 0) {
-    geometry = direct;
-    geometry.threads /= 2;
-    if (try_staging(config, pass, hardware, true)) return;
-  }
-  const auto unstage = [&] {
-    choose_accesses(config, pass);
-    geometry = direct;
-    geometry.prefetches = geometry.whole_rows;
-  };
-  unstage();
-  if (direct.interleaved != 0 || !try_staging(config, pass, hardware, false)) unstage();
 }
 
 }  // namespace

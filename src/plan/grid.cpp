@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "src/plan/cut.h"
 #include "src/plan/message.h"
+#include "src/plan/stages.h"
 
 namespace preamp::plan {
 namespace {

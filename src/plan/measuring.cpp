@@ -1,7 +1,7 @@
 #include "src/plan/measuring.h"
 
 #include "kernels/shared_layout.h"
-#include "src/plan/cut.h"
+#include "src/plan/stages.h"
 
 namespace preamp::plan {
 namespace {

@@ -80,7 +80,7 @@ def test_any_row_count(device, rows, name, rotation):
     assert q.columnwise.data.stride(0) % 16 == 0 or rows == 0
 
 
-@pytest.mark.parametrize(("rows", "width"), [(300, 4096), (50, 2880), (33, 7168), (20, 8192), (5, 50000)])
+@pytest.mark.parametrize(("rows", "width"), [(300, 4096), (5500, 96), (50, 2880), (33, 7168), (20, 8192), (5, 50000)])
 def test_nvfp4_pretraining_equals_its_steps(device, norm, rows, width):
     x, residual = activations(2, rows, width, device=device)
     weight = randn(width, device=device)
