@@ -104,7 +104,8 @@ class Records<kExchange, kWords, kConfig, true> {
   }
 
   [[nodiscard]] PREAMP_INLINE Batch<kConfig> await(u32 first, Batch<kConfig> batch) const {
-    wait_for_mail(&inbox_.mailbox);
+    while (!has_mail(&inbox_.mailbox)) {
+    }
     PREAMP_UNROLL
     for (u32 w = 0; w < kWords; ++w) batch.word[0][w] = inbox_.word[at_most(first, kParts - 1)][w];
     return batch;

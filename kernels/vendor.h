@@ -197,13 +197,14 @@ PREAMP_INLINE void send_word(u32 rank, const u64* place, const u64* mailbox, u64
       : "memory");
 }
 
-PREAMP_INLINE void wait_for_mail(const u64* mailbox) {
-  for (u32 arrived = 0; arrived == 0;) {
-    asm volatile("{.reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], 0; selp.u32 %0, 1, 0, p;}"
-                 : "=r"(arrived)
-                 : "r"(shared_address(mailbox))
-                 : "memory");
-  }
+/// Whether all the expected bytes have arrived. It may wait a little for them.
+PREAMP_INLINE bool has_mail(const u64* mailbox) {
+  u32 arrived = 0;
+  asm volatile("{.reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], 0; selp.u32 %0, 1, 0, p;}"
+               : "=r"(arrived)
+               : "r"(shared_address(mailbox))
+               : "memory");
+  return arrived != 0;
 }
 
 // Scalars

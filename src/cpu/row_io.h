@@ -1,6 +1,8 @@
 // Reads and writes one row of an operand, a vector at a time.
 #pragma once
 
+#include <array>
+
 #include "kernels/row_pass.h"
 #include "src/cpu/simd.h"
 
@@ -81,10 +83,10 @@ struct Upcoming {
 
 /// A row to write. Writing is the longest step and reads no memory, so it prefetches the next row's inputs.
 struct Destination : Strip {
-  Upcoming inputs[3];
+  std::array<Upcoming, 3> inputs;
 
   PREAMP_INLINE Destination(const RowPass& pass, Slot slot, i64 row)
-      : Strip(pass, slot, row), inputs{{pass, 0, row}, {pass, 1, row}, {pass, 2, row}} {}
+      : Strip(pass, slot, row), inputs{Upcoming(pass, 0, row), Upcoming(pass, 1, row), Upcoming(pass, 2, row)} {}
 
   PREAMP_INLINE void prefetch(i64 column) const {
     PREAMP_UNROLL

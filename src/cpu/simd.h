@@ -38,10 +38,13 @@ PREAMP_INLINE void store(void* destination, T value) {
   std::memcpy(destination, &value, sizeof(value));
 }
 
+/// The mask of 1 to 64 bytes.
+PREAMP_INLINE u64 first_bytes(i64 count) { return ~u64{0} >> (-count & 63); }
+
 /// Up to a vector of bytes, and then zeros.
 PREAMP_INLINE Ints load_bytes(const u8* source, i64 count) {
 #if defined(__AVX512BW__)
-  return Ints(_mm512_maskz_loadu_epi8(~u64{0} >> (64 - count), source));
+  return Ints(_mm512_maskz_loadu_epi8(first_bytes(count), source));
 #else
   Ints bytes{};
   std::memcpy(&bytes, source, count);
@@ -53,7 +56,7 @@ PREAMP_INLINE Ints load_bytes(const u8* source, i64 count) {
 template <int kStored>
 PREAMP_INLINE void store_bytes(u8* destination, const u8* source, i64 count) {
 #if defined(__AVX512BW__)
-  const u64 mask = ~u64{0} >> (64 - count);
+  const u64 mask = first_bytes(count);
   if constexpr (kStored == 64) _mm512_mask_storeu_epi8(destination, mask, load<__m512i>(source));
   if constexpr (kStored == 32) _mm256_mask_storeu_epi8(destination, mask, load<__m256i>(source));
   if constexpr (kStored <= 16)
