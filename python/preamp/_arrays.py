@@ -32,7 +32,8 @@ def aligned_strides(shape: Sequence[int]) -> tuple[int, int]:
 
 
 def row_major_strides(shape: Sequence[int]) -> tuple[int, ...]:
-    return tuple(math.prod(max(size, 1) for size in shape[axis + 1 :]) for axis in range(len(shape)))
+    sizes = [max(size, 1) for size in shape]
+    return tuple(math.prod(sizes[axis + 1 :]) for axis in range(len(sizes)))
 
 
 class Framework(abc.ABC):
