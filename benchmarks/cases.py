@@ -94,7 +94,6 @@ class Case:
             None: 2 * out_width,
             "fp8_tensor": out_width,
             "fp8_row": out_width + 4,
-            "int8_row": out_width + 4,
             "fp8_1x128": out_width + 4 * -(-out_width // 128),
             "mxfp8": out_width + out_width // 32,
             "mxfp4": out_width // 2 + out_width // 32,

@@ -51,15 +51,11 @@ def run(
     outputs = {"residual_out": residual_out, **({} if records else statistics)}
     if recipe.format is None:
         outputs["out"] = out
-    elif copies and unquantized is not True:
-        outputs["unquantized"] = unquantized
-    if recipe.format is not None and out is not None:
+    elif out is not None:
         outputs.update(_parts_of(check_format("out", out, recipe.format), extras[0] is not False))
-    outputs = {
-        "out" if name == "unquantized" else name: arrays.claim(name, array)
-        for name, array in outputs.items()
-        if array is not None
-    }
+    outputs = {name: arrays.claim(name, array) for name, array in outputs.items() if array is not None}
+    if copies and unquantized is not True:
+        outputs["out"] = arrays.claim("unquantized", unquantized)
     given, updated = read_extras(arrays, x, scale, dict(zip(EXTRA_NAMES, extras[1:], strict=True)))
     given.update(zip(_native.INPUT_NAMES, inputs, strict=False))
     arguments = {**_results(recipe, given, copies, records), **outputs, **given, "rotation": matrix}

@@ -71,7 +71,7 @@ struct Upcoming {
     stride = pass.arguments.column_stride[slot];
   }
 
-  /// The input that a pass reads at this place in its order, or else its first.
+  /// The input that a pass reads at this place in its order, or else an earlier one.
   PREAMP_INLINE static Slot input(const Stages& stages, int place) {
     const auto or_else = [&](Slot slot, Slot otherwise) { return stages.has(slot) ? slot : otherwise; };
     if (stages.task == Task::dequantize) return kCodes;

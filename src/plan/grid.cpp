@@ -60,6 +60,7 @@ Grid spread(const RowConfig& config, RowArguments& arguments, u32 capacity) {
     return {std::min(arguments.blocks, capacity)};
   }
   const i64 rows = std::min(arguments.rows, arguments.group_rows);
+  // A block of narrow tiles takes more than the four that the limit on blocks allows for.
   if (geometry.whole_rows == 0 && stages.tiled == 0) checked_blocks(rows * geometry.tiles / 4, arguments);
   arguments.row_blocks = checked_blocks(blocks_of_rows(config, rows), arguments);
   arguments.blocks = arguments.row_blocks + trailer_blocks(config, arguments.scale_rows);

@@ -52,12 +52,14 @@ TEST(Plan, SweepingRowsNeedsTwoKernels) {
 
 TEST(Plan, TilesCoverEveryWidthAndOnlyTheWidthAndDtypeOrderASum) {
   for (std::int64_t width = 1; width <= kMaxWidth; width += width < 33000 ? 1 : width / 97) {
-    const DType dtype = width % 3 == 1 ? DType::float32 : DType::bfloat16;
+    // Only odd rows may be cut differently for 16-bit values.
+    const bool odd = width % kChunk != 0 && width > 1024 && width <= 8192;
+    const DType dtype = odd ? DType::bfloat16 : DType::float32;
     const Geometry plain = plan::configure(ImaginaryCall({.norm = Norm{}}, {dtype, {1, width}}).pass()).geometry;
     const Recipe chain{.norm = Norm{},
                        .rotation = Rotation{std::min(width & -width, std::int64_t{kLargestWarpBlock})},
                        .format = Format{FormatKind::fp8_1x128}};
-    const Geometry fused = plan::configure(ImaginaryCall(chain, {dtype, {9999, width}}).pass()).geometry;
+    const Geometry fused = plan::configure(ImaginaryCall(chain, {DType::bfloat16, {9999, width}}).pass()).geometry;
     for (const Geometry& geometry : {plain, fused}) {
       ASSERT_GE(geometry.parts * geometry.part_span(), width);
       ASSERT_LT((geometry.parts - 1) * geometry.part_span(), width);

@@ -97,3 +97,7 @@ def with_gradients(program, inputs):
     grads = [randn(*result.shape, device=result.device, dtype=result.dtype) for result in results]
     found = torch.autograd.grad(results, inputs, grads, allow_unused=True, materialize_grads=True)
     return (*(result.detach() for result in results), *found)
+
+
+def evaluate(name, program, inputs):
+    return with_gradients(program, inputs) if name in DIFFERENTIABLE else program(*inputs)

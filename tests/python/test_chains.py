@@ -131,7 +131,7 @@ def test_a_rows_bits_depend_on_that_row_alone(device, head, width, rotate, dtype
     ("width", "rotate", "name"), [(2880, 32, "mxfp4"), (4096, 128, "fp8_1x128"), (7168, 64, "mxfp8")]
 )
 def test_a_batch_of_many_rows_equals_its_pieces(device, width, rotate, name):
-    x, weight = activations(9001 if device == "cuda" else 1001, width, device=device), randn(width, device=device)
+    x, weight = activations(9001, width, device=device), randn(width, device=device)
     x[::1000] *= 1e30
     options = {"rotate": rotate, "quantize": name}
     pieces = [preamp.rms_norm(piece, weight, **options).dequantize() for piece in x.split(50)]

@@ -12,7 +12,16 @@ from torch.utils.checkpoint import checkpoint
 import preamp
 from helpers import assert_same_bits, short
 from preamp.compat import fast_hadamard_transform, flashinfer
-from programs import DIFFERENTIABLE, PROGRAMS, QUANTIZING, assert_same_results, inputs_of, leaves, with_gradients
+from programs import (
+    DIFFERENTIABLE,
+    PROGRAMS,
+    QUANTIZING,
+    assert_same_results,
+    evaluate,
+    inputs_of,
+    leaves,
+    with_gradients,
+)
 
 ROW_COUNTS = (7, 2, 129, 301)
 # PyTorch asks whether a size is 1, and whether a view has gaps. For these the answers depend on the row count.
@@ -30,10 +39,6 @@ def _fresh_compiler():
 def backend_for(device):
     """On the CPU, Inductor spends seconds on each of its own kernels."""
     return "inductor" if device == "cuda" else "aot_eager"
-
-
-def evaluate(name, program, inputs):
-    return with_gradients(program, inputs) if name in DIFFERENTIABLE else program(*inputs)
 
 
 class Program(torch.nn.Module):

@@ -5,7 +5,7 @@ import torch
 
 import preamp
 from helpers import assert_same_bits, randn, restride
-from programs import DIFFERENTIABLE, PROGRAMS, WIDTH, assert_same_results, inputs_of, leaves, with_gradients
+from programs import DIFFERENTIABLE, PROGRAMS, WIDTH, assert_same_results, evaluate, inputs_of, leaves
 
 # Strides and an offset, for a matrix of 33 rows.
 FORMS = {
@@ -19,9 +19,7 @@ SPAN_ROWS = ("fp8_tensor", "fp8_128x128", "nvfp4", "both copies", "converted", "
 
 
 def outcome(name, inputs):
-    if name not in DIFFERENTIABLE:
-        return PROGRAMS[name](*inputs)
-    return with_gradients(PROGRAMS[name], [tensor.detach().requires_grad_() for tensor in inputs])
+    return evaluate(name, PROGRAMS[name], [tensor.detach().requires_grad_(name in DIFFERENTIABLE) for tensor in inputs])
 
 
 def by_row(name, inputs):
