@@ -73,12 +73,11 @@ struct Inbox {
     return inboxes[exchange];
   }
 
-  /// Every thread takes part. Only a norm's records may have more than one word.
+  /// Every thread takes part.
   PREAMP_INLINE static void open_all(const Place<kConfig>& place) {
     PREAMP_UNROLL
     for (int exchange = 0; exchange < exchanges(kConfig.stages); ++exchange) {
-      if (place.ends_part() && place.lane == 0)
-        open_mailbox(&of(exchange).mailbox, exchange == 0 ? sizeof(word) : kConfig.geometry.parts * sizeof(u64));
+      if (place.ends_part() && place.lane == 0) open_mailbox(&of(exchange).mailbox);
     }
     arrive_in_cluster();
   }
@@ -91,8 +90,9 @@ class Records<kExchange, kWords, kConfig, true> {
   PREAMP_INLINE Records(const RowArguments& /*arguments*/, const Place<kConfig>& place) : place_(place) {}
 
   PREAMP_INLINE void write(u32 part, const u64 (&word)[kWords]) const {
-    if (!place_.ends_part()) return;
     if constexpr (kExchange == 0) wait_for_cluster();
+    if (!place_.ends_part()) return;
+    if (place_.lane == 0) expect_mail(&inbox_.mailbox, sizeof(word) * kParts);
     PREAMP_UNROLL
     for (u32 w = 0; w < kWords; ++w) {
       if (place_.lane < kParts) send_word(place_.lane, &inbox_.word[part][w], &inbox_.mailbox, word[w]);

@@ -174,16 +174,23 @@ PREAMP_INLINE void store_transposed(void* shared, const u32 (&word)[kWords]) {
 
 /// By one thread, before its block has met the cluster.
 // NOLINTNEXTLINE(readability-non-const-parameter): the assembly writes through it
-PREAMP_INLINE void open_mailbox(u64* mailbox, u32 expected_bytes) {
-  asm volatile(
-      "mbarrier.init.shared.b64 [%0], 1; mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;"
-      "fence.mbarrier_init.release.cluster;"
-      :
-      : "r"(shared_address(mailbox)), "r"(expected_bytes)
-      : "memory");
+PREAMP_INLINE void open_mailbox(u64* mailbox) {
+  asm volatile("mbarrier.init.shared.b64 [%0], 1; fence.mbarrier_init.release.cluster;"
+               :
+               : "r"(shared_address(mailbox))
+               : "memory");
 }
 
-/// Every thread arrives. Those that send or receive must then wait.
+/// By one thread. Some of the bytes may have arrived already.
+// NOLINTNEXTLINE(readability-non-const-parameter): the assembly writes through it
+PREAMP_INLINE void expect_mail(u64* mailbox, u32 bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;"
+               :
+               : "r"(shared_address(mailbox)), "r"(bytes)
+               : "memory");
+}
+
+/// Every thread does both. If only some of a block's warps wait, compute-sanitizer's racecheck never returns.
 PREAMP_INLINE void arrive_in_cluster() { asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory"); }
 PREAMP_INLINE void wait_for_cluster() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
 
