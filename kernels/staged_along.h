@@ -110,19 +110,18 @@ class StagedAlong {
   /// item.
   PREAMP_INLINE static void start_last(u8* to, const u8* from, int room, int wanted) {
     constexpr int kItem = item_bytes(kType);
+    u32 words[kWidestAccess / 4] = {};
     PREAMP_ROLLED
-    for (int at = 0; at < room; at += kSweep) {
-      if (wanted - at >= kWidestAccess) {
-        start_copy<kWidestAccess>(to + at, from + at);
-        continue;
-      }
-      u32 words[kWidestAccess / 4] = {};
-      PREAMP_UNROLL
-      for (int byte = 0; byte < kWidestAccess; byte += kItem) {
-        if (at + byte < wanted) read_piece<kItem>(words, byte, from + at + byte);
-      }
-      write_piece<kWidestAccess>(to + at, words, 0);
+    for (int at = 0; at < room; at += kSweep)
+      wanted - at >= kWidestAccess ? start_copy<kWidestAccess>(to + at, from + at)
+                                   : write_piece<kWidestAccess>(to + at, words, 0);
+    const int left = wanted % kSweep;
+    if (left <= 0 || left >= kWidestAccess) return;
+    PREAMP_UNROLL
+    for (int byte = 0; byte < kWidestAccess; byte += kItem) {
+      if (byte < left) read_piece<kItem>(words, byte, from + wanted - left + byte);
     }
+    write_piece<kWidestAccess>(to + wanted - left, words, 0);
   }
 
   /// Calls `take(j, w, word)` for kCount runs of kWords words, which start `shift` bytes past `aligned + j * apart`.
