@@ -9,7 +9,6 @@ namespace preamp::device {
 template <Slot kSlot, RowConfig kConfig>
 PREAMP_INLINE void sum_columns(const RowArguments& arguments, u32 which, i64 group, u32 first_column) {
   constexpr Slot kGradient = gradient_of(kSlot);
-  constexpr DType kType = kConfig.stages.type[kGradient];
   constexpr u32 kSharers = kConfig.geometry.lanes;
   constexpr u32 kAbreast = kSumThreads / kSharers;
   constexpr u32 kOwn = kConfig.stages.sums_before(kSlot);
@@ -39,13 +38,8 @@ PREAMP_INLINE void sum_columns(const RowArguments& arguments, u32 which, i64 gro
     PREAMP_UNROLL
     for (int i = 0; i < kColumnsPerThread; ++i) {
       if (thread_index() >= kAbreast || column + i >= kConfig.stages.width) break;
-      u8* const address = start + column_offset(kConfig.stages, arguments, kGradient, column + i);
-      float sum = total.value[i];
-      if constexpr (kSlot <= kBias) {
-        sum *= arguments.alpha;
-        if (arguments.beta != 0) sum = Math::multiply_add(arguments.beta, load_scalar<kType>(address), sum);
-      }
-      store_code<kType>(address, 0, Chunk<kType>::of([&](int /*i*/) { return sum; }).word[0]);
+      store_sum<kSlot, kConfig>(arguments, start + column_offset(kConfig.stages, arguments, kGradient, column + i),
+                                total.value[i]);
     }
   }
 }

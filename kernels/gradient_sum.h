@@ -45,16 +45,29 @@ PREAMP_INLINE Quad sum_over_block(Quad total) {
   return total;
 }
 
+/// Stores a finished sum, if it is wanted. Those of weight and bias blend with what was there.
+template <Slot kSlot, RowConfig kConfig>
+PREAMP_INLINE void store_sum(const RowArguments& arguments, u8* address, float sum) {
+  if constexpr (kConfig.stages.sums(kSlot)) {
+    constexpr DType kType = kConfig.stages.type[gradient_of(kSlot)];
+    if constexpr (kSlot <= kBias) {
+      sum *= arguments.alpha;
+      if (arguments.beta != 0) sum = Math::multiply_add(arguments.beta, load_scalar<kType>(address), sum);
+    }
+    store_code<kType>(address, 0, Chunk<kType>::of([&](int /*i*/) { return sum; }).word[0]);
+  }
+}
+
 template <Slot kSlot, RowConfig kConfig>
 class GradientSum {
  public:
   /// Adds the Product `term(k, i)`, or stores it if every row has a gradient of its own. Past the rows it must be zero.
   template <class Term>
   PREAMP_INLINE void add(const RowArguments& arguments, const Place<kConfig>& place, Term term) {
-    if constexpr (!kSums) {
+    if constexpr (!kConfig.stages.sums(kSlot)) {
       store_values<gradient_of(kSlot)>(arguments, place,
                                        [&](int k, int i) { return term(k, i).left * term(k, i).right; });
-    } else {
+    } else if constexpr (kSums) {
       for_each_element<kChunks>(
           [&](int k, int i) { sum_[k][i] = Math::multiply_add(term(k, i).left, term(k, i).right, sum_[k][i]); });
     }
@@ -78,7 +91,7 @@ class GradientSum {
   }
 
  private:
-  static constexpr bool kSums = kConfig.stages.sums(kSlot);
+  static constexpr bool kSums = kConfig.stages.sums(kSlot) && has_partial_sums(kConfig);
   static constexpr int kChunks = kConfig.geometry.chunks;
   static constexpr Geometry kGeometry = kConfig.geometry;
 

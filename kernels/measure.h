@@ -42,10 +42,10 @@ struct Measured {
       const bool rescue = needs_rescue(moments, eps);
       if (rarely(kConfig.geometry.lanes < kWarp ? any_lane(rescue) : rescue)) {
         factor = rescue_factor(moments, eps);
-        measure_scaled<1>(place, kStaysPacked<kType> ? kept_packed(row) : row);
+        measure_scaled<1>(place, kStaysPacked ? kept_packed(row) : row);
       }
     }
-    if constexpr (kStaysPacked<kType>) adopt(place, kept_packed(row), {moments, factor});
+    if constexpr (kStaysPacked) adopt(place, kept_packed(row), {moments, factor});
   }
 
   /// From what was measured of the whole row.
@@ -55,16 +55,15 @@ struct Measured {
     factor = whole.factor;
     for_each_element<kChunks>([&](int k, int i) {
       value[k][i] = kCentres ? Math::multiply_add(row.chunk[k][i], factor, place.holds(k, i) ? -moments.mean : 0.F)
-                             : row.chunk[k][i] * (kStaysPacked<kType> ? factor : 1.F);
+                             : row.chunk[k][i] * (kStaysPacked ? factor : 1.F);
     });
-    if (!kCentres && !kStaysPacked<kType> && rarely(factor != 1.F))
+    if (!kCentres && !kStaysPacked && rarely(factor != 1.F))
       for_each_element<kChunks>([&](int k, int i) { value[k][i] = pinned(value[k][i] * factor); });
     if constexpr (corrects_mean(kConfig.stages.norm, kType)) subtract(place, moments.correction);
   }
 
  private:
-  template <DType kType>
-  static constexpr bool kStaysPacked = kConfig.geometry.stays_packed != 0 && kType != DType::float32;
+  static constexpr bool kStaysPacked = kConfig.geometry.stays_packed != 0;
 
   PREAMP_INLINE void subtract(const Place<kConfig>& place, float offset) {
     for_each_element<kChunks>([&](int k, int i) { value[k][i] -= place.holds(k, i) ? offset : 0.F; });
@@ -85,7 +84,7 @@ struct Measured {
       float sum[] = {accumulate<kConfig.geometry>(value, plus)};
       sum_over_row<2 * kAttempt>(sum, place);
       mean = sum[0] / count;
-      if constexpr (kStaysPacked<kType>) unpack(kept_packed(row));
+      if constexpr (kStaysPacked) unpack(kept_packed(row));
       subtract(place, mean);
     }
     if constexpr (corrects_mean(kConfig.stages.norm, kType)) {

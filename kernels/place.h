@@ -10,7 +10,7 @@ template <RowConfig kConfig>
 struct Route {
   static constexpr u32 kParts = kConfig.geometry.parts;
   /// Otherwise the grid is the shares, and the rows are one group.
-  static constexpr bool kSliced = kParts > 1 || kConfig.stages.sums_before() > 0;
+  static constexpr bool kSliced = kParts > 1 || has_partial_sums(kConfig);
 
   static constexpr bool kCounts = kConfig.stages.limits_rows();
   /// The next pass starts with the rows that this one leaves in the cache.

@@ -9,6 +9,7 @@
 namespace preamp {
 
 inline constexpr int kTileColumns = 8;
+inline constexpr int kPiecesOfFloat = 3;  // in bfloat16
 
 inline constexpr int kRelabelledSpan = 4 * kWarp * kChunk;
 
@@ -101,10 +102,15 @@ PREAMP_INLINE constexpr DType unrotated_type(const Stages& stages) {
   return stages.norm != NormKind::none ? stages.result : stages.combined;
 }
 
+/// Of the block's rows in 16 bits.
+PREAMP_INLINE constexpr int plane_bytes(const RowConfig& config) {
+  return round_up(config.geometry.block_rows() * round_up(config.stages.width, kChunk) * 2, kLineBytes);
+}
+
 /// The products are floats, and overwrite the rows.
 PREAMP_INLINE constexpr int rotation_bytes(const RowConfig& config) {
   if (!config.stages.rotation.is_shared()) return 0;
-  return round_up(config.geometry.block_rows() * round_up(config.stages.width, kChunk) * 4, kLineBytes);
+  return at_least(config.product.planes, 2) * plane_bytes(config);
 }
 
 }  // namespace preamp

@@ -16,7 +16,7 @@ PREAMP_INLINE constexpr DType product_type(const Stages& stages) {
 /// kPairs words of a fragment, in as many pieces as add up to its values. The largest piece comes first.
 template <DType kType, DType kProduct, int kPairs>
 struct Split {
-  static constexpr int kOtherwise = kType == DType::float16 ? 2 : 3;
+  static constexpr int kOtherwise = kType == DType::float16 ? 2 : kPiecesOfFloat;
   static constexpr int kPieces = kType == kProduct ? 1 : kOtherwise;
   u32 piece[kPieces][kPairs];
 
@@ -183,11 +183,16 @@ class ColumnTiles {
   template <bool kLast>
   PREAMP_INLINE void read(Tile (&tiles)[2], int first_tile, u32 first_line) const {
     const u32 lane = thread_index() % kWarp;
-    if constexpr (Tile::kPieces == 1 && kLine >= kChunk) {
-      u32 words[4];
-      load_transposed(words, address<kLast>(lane / 16 * kTileColumns, first_tile, first_line, lane % 16));
+    if constexpr (Tile::kPieces == kPlanes && kLine >= kChunk) {
+      constexpr int kPlaneBytes = plane_bytes(kConfig);
+      const u8* const first = address<kLast>(lane / 16 * kTileColumns, first_tile, first_line, lane % 16);
       PREAMP_UNROLL
-      for (int w = 0; w < 4; ++w) tiles[w / 2].piece[0][w % 2] = words[w];
+      for (int plane = 0; plane < kPlanes; ++plane) {
+        u32 words[4];
+        load_transposed(words, first + plane * kPlaneBytes);
+        PREAMP_UNROLL
+        for (int w = 0; w < 4; ++w) tiles[w / 2].piece[plane][w % 2] = words[w];
+      }
     } else {
       PREAMP_UNROLL
       for (int w = 0; w < 4; ++w) {
@@ -208,7 +213,8 @@ class ColumnTiles {
  private:
   static constexpr u32 kOrder = kConfig.product.order;
   static constexpr u32 kLine = ProductLayout(kConfig).line;
-  static constexpr int kItem = item_bytes(kType);
+  static constexpr int kPlanes = kConfig.product.planes;
+  static constexpr int kItem = kPlanes > 1 ? 2 : item_bytes(kType);
 
   /// `first_line` is a multiple of eight.
   template <bool kLast>

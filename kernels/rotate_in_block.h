@@ -22,9 +22,7 @@ class RotationInBlock {
     // Its matrix sets out before the barriers.
     const ProductTask<kConfig> first(arguments, thread_index() / kWarp);
     if constexpr (kConfig.geometry.persistent != 0) sync_block();
-    for_each_piece<kType>(place, products, [&](int k, int byte, u8* address) {
-      write_piece<kWidestAccess>(address, row.chunk[k].word, byte);
-    });
+    put(place, row, products);
     sync_block();
     run_tasks<0>(arguments, first, products);
     sync_block();
@@ -53,6 +51,25 @@ class RotationInBlock {
   static constexpr int kQuadMajor = quad_chunks(kConfig) > 1 ? 1 : 0;
   static constexpr u32 kWarps = kConfig.geometry.threads / kWarp;
   static constexpr u32 kTasks = ProductLayout(kConfig).tasks();
+
+  template <DType kType, int kChunks>
+  PREAMP_INLINE static void put(const Place<kConfig>& place, const Fragment<kType, kChunks>& row, u8* start) {
+    if constexpr (kConfig.product.planes == 1) {
+      for_each_piece<kType>(place, start, [&](int k, int byte, u8* address) {
+        write_piece<kWidestAccess>(address, row.chunk[k].word, byte);
+      });
+    } else {
+      constexpr int kPlaneBytes = plane_bytes(kConfig);
+      for_each_piece<DType::bfloat16>(place, start, [&](int k, int /*byte*/, u8* address) {
+        Split<kType, DType::bfloat16, kChunk / 2> split;
+        PREAMP_UNROLL
+        for (int i = 0; i < kChunk; i += 2) split.set(i / 2, row.chunk[k].word[i], row.chunk[k].word[i + 1]);
+        PREAMP_UNROLL
+        for (int plane = 0; plane < kPiecesOfFloat; ++plane)
+          write_piece<kWidestAccess>(address + plane * kPlaneBytes, split.piece[plane], 0);
+      });
+    }
+  }
 
   /// No product may be stored until every warp has read the rows.
   template <u32 kFirst>

@@ -35,9 +35,12 @@ struct Geometry {
   int prefetches;        // a block asks the L2 cache for a later row
   int band_turns;        // in which a block finishes a band of rows, to measure its rotated columns
   int splits_rows;       // several blocks measure the same row, and each finishes a portion of it
+  int summed_abreast;    // further blocks sum the weights' gradients, this many columns each; or 0
 
   [[nodiscard]] PREAMP_INLINE constexpr int span() const { return lanes * chunks * kChunk; }
   [[nodiscard]] PREAMP_INLINE constexpr int part_span() const { return tiles * span(); }
+  /// Whether some lanes lie past the end of a row, and so need masks.
+  [[nodiscard]] PREAMP_INLINE constexpr bool overhangs(int width) const { return parts * part_span() != width; }
   [[nodiscard]] PREAMP_INLINE constexpr int row_threads() const { return tiles * lanes; }
   [[nodiscard]] PREAMP_INLINE constexpr int block_rows() const {
     return threads / (whole_rows != 0 ? row_threads() : lanes);
@@ -72,10 +75,11 @@ struct Product {
   int order;         // of their matrix: the small one, times as much of Sylvester's as the block size calls for
   int row_tiles;     // that a warp takes at once
   int column_tiles;  // a power of two
+  int planes;        // that hold the rows: one, or one for each bfloat16 piece of a float
   int matrix_bytes;  // that one load takes from a column of the caller's matrix
 };
 
-enum class KernelKind : int { rows, column_sums, reference, swizzle, unswizzle, conversion, history, advance };
+enum class KernelKind : int { rows, column_sums, reference, swizzle, unswizzle, conversion, history, advance, clear };
 
 inline constexpr int kScaleThreads = 256;
 
@@ -89,6 +93,11 @@ struct RowConfig {
   int columns_aligned;  // the column-wise copy takes wide pieces
   int list_length;      // the most jobs of a swizzle
 };
+
+/// Whether the blocks of the rows leave sums for a second kernel to finish.
+PREAMP_INLINE constexpr bool has_partial_sums(const RowConfig& config) {
+  return config.stages.sums_before() > 0 && config.geometry.summed_abreast == 0;
+}
 
 PREAMP_INLINE constexpr i64 blocks_of_rows(const RowConfig& config, i64 rows) {
   const Geometry& geometry = config.geometry;

@@ -8,6 +8,7 @@
 #include "kernels/backward.h"
 #include "kernels/forward.h"
 #include "kernels/ring.h"
+#include "kernels/sums_of_few_rows.h"
 
 namespace preamp::device {
 
@@ -109,8 +110,13 @@ template <class Work, RowConfig kConfig>
 PREAMP_INLINE void run_work(const RowArguments& arguments) {
   constexpr bool kHasTrailer = has_trailer(kConfig.stages);
   wait_for_producer(arguments.release_early != 0);
-  const float tensor_value = load_tensor_scale<kConfig>(arguments);
   u32 block = block_index();
+  u32 own_blocks = grid_blocks();
+  if constexpr (kConfig.geometry.summed_abreast != 0) {
+    own_blocks = arguments.first_summing_block;
+    if (block >= own_blocks) return SumsOfFewRows<kConfig>::run(arguments, block - own_blocks);
+  }
+  const float tensor_value = load_tensor_scale<kConfig>(arguments);
   const auto visit = [&](u32 share) {
     const Route<kConfig> route(arguments, share);
     if (Route<kConfig>::kCounts && route.block_at(0) >= route.end_block) return;
@@ -122,7 +128,7 @@ PREAMP_INLINE void run_work(const RowArguments& arguments) {
   };
   if constexpr (Route<kConfig>::kSliced) {
     PREAMP_ROLLED
-    for (u32 share = block; share < Route<kConfig>::shares(arguments); share += grid_blocks()) {
+    for (u32 share = block; share < Route<kConfig>::shares(arguments); share += own_blocks) {
       visit(share);
       if constexpr (kConfig.geometry.clustered != 0) break;
       sync_block();
@@ -132,11 +138,11 @@ PREAMP_INLINE void run_work(const RowArguments& arguments) {
     visit(block);
     if constexpr (kConfig.geometry.persistent == 0) return;
     // The blocks with the fewest turns come first.
-    block += round_up(arguments.row_blocks - block, grid_blocks());
+    block += round_up(arguments.row_blocks - block, own_blocks);
   }
   if constexpr (kHasTrailer) {
     PREAMP_ROLLED
-    for (; block < arguments.blocks; block += grid_blocks()) {
+    for (; block < arguments.blocks; block += own_blocks) {
       run_trailer<kConfig>(arguments, block - arguments.row_blocks, tensor_value);
     }
   }

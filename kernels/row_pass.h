@@ -138,8 +138,9 @@ struct OuterAxis {
 
 /// Addresses and values, with those of the common path first so that they share cache lines. Strides are in bytes.
 struct CommonArguments {
-  u32 row_blocks;  // these five are the GPU back end's
+  u32 row_blocks;  // these six are the GPU back end's
   u32 blocks;      // of rows, then the trailer
+  u32 first_summing_block;
   int release_early;
   int rows_ahead;  // of a prefetch
   int step;        // of an exchange that takes several launches, or kInOneLaunch

@@ -115,4 +115,11 @@ struct AdvanceJob {
   u64 steps;
 };
 
+/// Zeroes the largest magnitudes that a pass is about to measure. That pass can start behind a kernel, but not behind a
+/// memset.
+struct ClearJob {
+  int* amax;
+  u32 count;
+};
+
 }  // namespace preamp

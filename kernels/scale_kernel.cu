@@ -22,6 +22,10 @@ template <>
 struct JobOf<KernelKind::advance> {
   using Type = AdvanceJob;
 };
+template <>
+struct JobOf<KernelKind::clear> {
+  using Type = ClearJob;
+};
 
 template <int kCapacity>
 PREAMP_INLINE void run(const SwizzleList<kCapacity>& list) {
@@ -42,11 +46,15 @@ PREAMP_INLINE void run(const AdvanceJob& job) {
   if (thread_index() == 0) job.state->offset += job.steps;
 }
 
+PREAMP_INLINE void run(const ClearJob& job) {
+  if (thread_index() < job.count) job.amax[thread_index()] = 0;
+}
+
 }  // namespace
 
 extern "C" __global__ __launch_bounds__(kScaleThreads) void preamp_kernel(
     const __grid_constant__ JobOf<kConfig.kind>::Type job) {
-  wait_for_producer(false);
+  wait_for_producer(kConfig.kind == KernelKind::clear);
   run(job);
 }
 

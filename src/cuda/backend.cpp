@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "kernels/reference/layout.h"
 #include "src/cuda/gpu.h"
@@ -28,15 +29,32 @@ class Launcher {
     driver.call(driver.fill_bytes, start, value, static_cast<std::size_t>(bytes), launch_.stream);
   }
 
+  void clear_before(const RowPass& pass) {
+    if (pass.stages.task != Task::measure || pass.cleared.bytes == 0)
+      return fill(pass.cleared.start, 0, pass.cleared.bytes);
+    const ClearJob job{static_cast<int*>(pass.cleared.start), static_cast<u32>(pass.cleared.bytes / sizeof(int))};
+    run_on_scales(KernelKind::clear, 1, &job);
+  }
+
   /// `followed` says that the next kernel is our own, which waits.
-  void run(const RowConfig& config, RowArguments& arguments, bool followed) {
+  void run(const RowConfig& config, RowPass& pass, bool followed) {
+    RowArguments& arguments = pass.arguments;
     const Kernel kernel = gpu_.kernel(config);
-    const plan::Grid grid = plan::spread(config, arguments, capacity(kernel));
+    plan::Grid grid = plan::spread(config, arguments, capacity(kernel));
     // Blocks look at their records early, even in a launch that has no use for them yet.
     if (grid.cooperative || grid.launches > 1) {
       fill(arguments.scratch, 0xff, arguments.rows * record_bytes_per_row(config.stages, config.geometry.parts));
     }
     const bool dependent = starts_early();
+    // In place, the blocks of the rows would overwrite what the summing blocks read.
+    if (grid.summing_blocks != 0 && pass.in_place) {
+      arguments.first_summing_block = 0;
+      arguments.release_early = static_cast<int>(dependent && grid.blocks != 0);
+      enqueue(kernel, {.blocks = std::exchange(grid.summing_blocks, 0), .cluster = grid.cluster},
+              config.geometry.threads, dependent, &arguments);
+    }
+    arguments.first_summing_block = grid.blocks;
+    grid.blocks += grid.summing_blocks;
     for (int step = 0; step < grid.launches; ++step) {
       arguments.step = grid.launches == 1 ? kInOneLaunch : step;
       arguments.release_early =
@@ -116,12 +134,13 @@ void run(RowPass& pass, int device, const Launch& launch) {
     keep_if_captured(device, *pass.signs, launch.stream);
   }
   const bool measures = pass.stages.task == Task::measure;
-  launcher.fill(pass.cleared.start, 0, pass.cleared.bytes);
+  launcher.clear_before(pass);
   if (pass.reference) return launcher.run_reference(pass);
-  const bool sums = pass.stages.sums_before() > 0;
   const plan::Hardware hardware{gpu.info().shared_bytes, has_fast_memory(gpu.info()), gpu.info().has_clusters()};
-  launcher.run(plan::configure(pass, hardware), pass.arguments, measures || sums || pass.stages.stochastic != 0);
-  if (sums) launcher.run(plan::configure_column_sums(pass), pass.arguments, false);
+  const RowConfig config = plan::configure(pass, hardware);
+  const bool sums = has_partial_sums(config);
+  launcher.run(config, pass, measures || sums || pass.stages.stochastic != 0);
+  if (sums) launcher.run(plan::configure_column_sums(pass), pass, false);
 }
 
 void run(const SwizzleList<>& list, bool to_swizzled, int device, const Launch& launch) {

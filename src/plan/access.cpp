@@ -4,6 +4,8 @@
 #include <bit>
 #include <cstdint>
 
+#include "src/plan/cut.h"
+
 namespace preamp::plan {
 namespace {
 
@@ -52,9 +54,11 @@ bool is_misaligned(const RowConfig& config, int slot) {
          access.bytes < std::min(chunk_bytes(config.stages.type[slot]), kWidestAccess);
 }
 
-bool gains_by_shifting(const RowConfig& config, int slot) {
+bool gains_by_shifting(const RowConfig& config, int slot, i64 rows) {
   const Stages& stages = config.stages;
   const Geometry& geometry = config.geometry;
+  // Where latency sets the time, a single chunk loads sooner item by item.
+  if (stages.streams(slot) && geometry.chunks == 1 && rows * stages.width <= kFewElements) return false;
   // A tile of a few bytes is all edges.
   if (geometry.lanes < 8 && geometry.lanes * geometry.chunks < 16) return false;
   // A short row loads as fast in words.
@@ -92,7 +96,8 @@ bool stage_operands(RowConfig& config, const RowPass& pass, bool inputs) {
     if (is_statistic(slot)) {
       access.staged = static_cast<int>(in_ring);
     } else if (geometry.interleaved == 0) {
-      access.staged = static_cast<int>(in_ring ? access.pattern == Pattern::dense : gains_by_shifting(config, slot));
+      access.staged = static_cast<int>(in_ring ? access.pattern == Pattern::dense
+                                               : gains_by_shifting(config, slot, pass.arguments.rows));
     } else if (is_transposed(pass, slot, access)) {
       access = {Pattern::transposed, kWidestAccess, access.outer_row_axes, 1};
     }

@@ -49,10 +49,12 @@ Geometry cut_for_ring(const Stages& stages, int chunks) {
 }
 
 Geometry cut_backward(const Stages& stages) {
+  // Two tiles of two chunks would leave a quarter of the lanes idle, or more.
+  if (is_plain(stages) && ceil_div(chunks_in_row(stages), kWarp) == 3) return cut_into_tiles(stages, 3);
   const Geometry geometry = cut_for_ring(stages, most_chunks_backward(stages));
   // With 128 registers, a LayerNorm's two sums for four chunks leave no room for masks or a residual.
   const bool crowded = geometry.chunks == 4 && (geometry.parts > 1 || geometry.row_threads() > kRoomyBlock);
-  const bool more = stages.has(kSum) || geometry.parts * geometry.part_span() != stages.width;
+  const bool more = stages.has(kSum) || geometry.overhangs(stages.width);
   return stages.norm == NormKind::layer && crowded && more ? cut_for_ring(stages, 3) : geometry;
 }
 
@@ -97,8 +99,25 @@ Geometry cut_in_block(const Stages& stages, i64 rows) {
   return {.lanes = kWarp, .chunks = chunks, .tiles = 1, .parts = 1, .joins_tiles = 1};
 }
 
-Geometry cut_whole_rows(const Stages& stages, i64 rows) {
-  if (stages.norm == NormKind::none && stages.rotation.is_shared()) return cut_for_rotation(stages, rows);
+/// Whether a row that has only a scale to find keeps one multiprocessor busy for longer than an exchange takes.
+bool gains_by_spreading(const Stages& stages, i64 rows) {
+  return rows <= kFewRows / 4 && stages.width > (24 << 10) / streamed_bytes(stages) &&
+         chunks_in_row(stages) <= kLargestCluster * kLargeBlock * 4;
+}
+
+Geometry cut_into_parts(const Stages& stages, int parts) {
+  const int warps = ceil_div(chunks_in_row(stages), kWarp);
+  const int chunks = ceil_div(warps, parts * kMostTiles);
+  return cut_into_tiles(stages, chunks, ceil_div(warps, parts * chunks));
+}
+
+Geometry cut_whole_rows(const Stages& stages, i64 rows, bool with_clusters) {
+  if (stages.norm == NormKind::none) {
+    if (stages.rotation.is_shared()) return cut_for_rotation(stages, rows);
+    // A largest magnitude has no order, so few rows may be cut as finely as their latency likes.
+    if (with_clusters && gains_by_spreading(stages, rows)) return cut_into_parts(stages, kLargestCluster);
+    if (stages.gate != Activation::none && rows <= kFewRows && stages.width <= 32768) return cut_into_parts(stages, 1);
+  }
   if (stages.across != 0) return cut_across_rows(stages);
   if (stages.task == Task::backward) return cut_backward(stages);
   if (stages.width <= kWidestRowInBlock) return cut_in_block(stages, rows);
@@ -113,11 +132,24 @@ Geometry cut_whole_rows(const Stages& stages, i64 rows) {
 
 }  // namespace
 
-Geometry cut_rows(const Stages& stages, i64 rows) {
+bool is_small_backward(const Stages& stages, i64 rows) {
+  if (stages.task != Task::backward) return false;
+  // Partial sums cost the most where each is of few rows, and a LayerNorm has twice as many.
+  const i64 sums = stages.norm == NormKind::layer ? 2 : 1;
+  if (rows <= 2 * kFewRows) return rows * stages.width <= 4 * kFewElements * sums;
+  return rows <= 6 * kFewRows * sums && rows * stages.width < kFewElements * sums;
+}
+
+bool sums_few_rows(const Stages& stages, i64 rows) {
+  return stages.sums_before() > 0 && is_small_backward(stages, rows) && is_plain(stages) && stages.across == 0 &&
+         stages.width > 0;
+}
+
+Geometry cut_rows(const Stages& stages, i64 rows, bool with_clusters) {
   if (stages.tiled != 0)
     return {
         .lanes = 4, .chunks = 4, .tiles = std::max(ceil_div(stages.width, kTileSide), 1), .parts = 1, .quad_major = 1};
-  Geometry geometry = needs_whole_rows(stages) ? cut_whole_rows(stages, rows) : cut_freely(stages, rows);
+  Geometry geometry = needs_whole_rows(stages) ? cut_whole_rows(stages, rows, with_clusters) : cut_freely(stages, rows);
   geometry.whole_rows = static_cast<int>(needs_whole_rows(stages) || geometry.tiles == 1);
   return geometry;
 }

@@ -6,6 +6,8 @@
 
 namespace preamp::plan {
 
+inline constexpr int kSmallBlock = 128;
+
 /// Threads that leave each other 255 registers, 168 and 128.
 inline constexpr int kMediumBlock = 256;
 inline constexpr int kRoomyBlock = 384;
@@ -15,7 +17,14 @@ inline constexpr int kLargeBlock = 512;
 inline constexpr i64 kFewElements = i64{1} << 19;
 inline constexpr i64 kFewRows = 128;
 
-/// Fills in the lanes, chunks, tiles and parts, and how they lie.
-Geometry cut_rows(const Stages& stages, i64 rows);
+/// Whether the pass is a backward one that blocks run faster by taking a row each than by looping.
+bool is_small_backward(const Stages& stages, i64 rows);
+
+/// Whether it can then sum its weights' gradients straight from its inputs, once no rotation stands between them.
+bool sums_few_rows(const Stages& stages, i64 rows);
+
+/// Fills in the lanes, chunks, tiles and parts, and how they lie. Parts that only `with_clusters` brings need no
+/// workspace.
+Geometry cut_rows(const Stages& stages, i64 rows, bool with_clusters = false);
 
 }  // namespace preamp::plan

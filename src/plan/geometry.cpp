@@ -8,6 +8,7 @@
 #include "src/plan/cut.h"
 #include "src/plan/grid.h"
 #include "src/plan/product.h"
+#include "src/plan/resident.h"
 #include "src/plan/stages.h"
 #include "src/plan/staging.h"
 
@@ -17,10 +18,17 @@ namespace {
 /// A wide row's latency is mostly one multiprocessor's link to the L2 cache, which splitting the row relieves.
 constexpr int kFewestTilesToSplit = 5;
 
-constexpr int kSmallBlock = 128;
 constexpr int kLargestBlock = 640;     // leaves each thread 96 registers
 constexpr int kPackedThreads = 768;    // of a multiprocessor, which leave each other 80
 constexpr int kCrowdedThreads = 1024;  // and 64
+
+/// 1 if there is a norm, and a thread's weight and bias take no more than so many registers.
+int affine_fits(const RowConfig& config, int registers) {
+  const Stages& stages = config.stages;
+  const int bytes = bytes_of(stages, kWeight) + (stages.task == Task::backward ? 0 : bytes_of(stages, kBias));
+  return static_cast<int>(stages.norm != NormKind::none &&
+                          config.geometry.chunks * kChunk * std::max(bytes, 4) <= 4 * registers);
+}
 
 /// Looping pays where instructions, not memory, set the time, and where 128 registers hold the unpacked weights and
 /// two rows. NVFP4 leaves too few.
@@ -51,16 +59,53 @@ bool gains_by_staying_packed(const RowConfig& config) {
   if (!lean || geometry.threads > kRoomyBlock || (layer && streams_misaligned(config))) return false;
   // Two such blocks have 96 registers.
   if (geometry.threads > kMediumBlock && geometry.threads <= kLargestBlock / 2) return true;
-  const bool masked_scales = is_mx(stages.quantizer.format) && geometry.part_span() != stages.width;
+  const bool masked_scales = is_mx(stages.quantizer.format) && geometry.overhangs(stages.width);
   const bool spills =
       stages.quantizer.format == FormatKind::nvfp4 || (layer && (stages.combined == DType::float16 || masked_scales));
   return !spills && (quantizes(stages) || geometry.threads > kMediumBlock);
+}
+
+/// Whether a norm lacks the registers for an unpacked or centred copy of its row, beside the row that a rescue needs.
+bool must_stay_packed(const RowConfig& config) {
+  const Stages& stages = config.stages;
+  const Geometry& geometry = config.geometry;
+  if (stages.norm == NormKind::none || geometry.chunks <= 4) return false;
+  const bool layer = stages.norm == NormKind::layer;
+  if (stages.combined == DType::float32) return layer;
+  // A looping warp also keeps the masks of its odd rows.
+  if (layer && geometry.persistent != 0 && geometry.tiles == 1 && geometry.chunks == 8) return true;
+  return geometry.threads * std::max(geometry.resident, 1) > kLargeBlock;
 }
 
 /// The barriers of a rotation leave gaps that only more blocks fill.
 void crowd_blocks(Geometry& geometry) {
   geometry.early_affine = 0;
   if (geometry.chunks > 4 && geometry.threads <= kLargestBlock / 2) geometry.resident = std::max(geometry.resident, 2);
+}
+
+/// A product of floats with few sums needs only 72 registers, and a second block loads while the first multiplies.
+bool gains_by_pairing_blocks(const RowConfig& config) {
+  const Geometry& geometry = config.geometry;
+  return config.product.planes > 1 && config.product.row_tiles * config.product.column_tiles <= 8 &&
+         geometry.chunks <= 4 && geometry.prefetches != 0 && geometry.threads > kRoomyBlock &&
+         geometry.threads < kLargeBlock;
+}
+
+/// For many rows of a block each, trades registers for blocks that overlap.
+void fill_multiprocessors(RowConfig& config) {
+  const Stages& stages = config.stages;
+  Geometry& geometry = config.geometry;
+  geometry.prefetches = 1;
+  // Given a limit, the compiler uses the registers up to it, and loads the modulation early.
+  if (geometry.chunks > 4 || stages.has(kAdaScale) || stages.has(kAdaShift))
+    geometry.resident = kLargeBlock / geometry.threads;
+  if (gains_by_staying_packed(config)) geometry.resident = kPackedThreads / geometry.threads;
+  if (stages.rotation.is_shared()) crowd_blocks(geometry);
+  // A weight, a bias and a quantizer together take the registers of a further block.
+  if (stages.has(kBias) && quantizes(stages)) geometry.early_affine = 0;
+  // Such a block is short of registers.
+  if (stages.quantizer.format == FormatKind::nvfp4 && stages.rotation.block != 0 && geometry.tiles > 6)
+    geometry.early_affine = 0;
 }
 
 /// Each block takes the next rows and ends, which balances the load best.
@@ -71,7 +116,8 @@ void launch_by_rows(RowConfig& config, const RowPass& pass) {
   if (!needs_whole_rows(stages) || geometry.tiles == 1) {
     geometry.threads = kSmallBlock;
     // With one warp to a row, more rows at once hide more latency than early weights do.
-    if (stages.has(kBias) && rows * stages.width > kFewElements) geometry.early_affine = 0;
+    if (stages.has(kBias) && stages.task != Task::backward && rows * stages.width > kFewElements)
+      geometry.early_affine = 0;
     return;
   }
   geometry.threads = geometry.row_threads();
@@ -80,21 +126,13 @@ void launch_by_rows(RowConfig& config, const RowPass& pass) {
                       stages.folds_amax == 0 && !scales_rows(stages.quantizer.format) && !stages.rotation.is_shared();
   if (rows <= (splits ? kMostSplitBlocks / 2 : kFewRows)) {
     geometry.splits_rows = static_cast<int>(splits);
+    if (geometry.threads <= kMediumBlock && is_plain(stages) && !stages.rotation.is_shared())
+      geometry.early_affine = affine_fits(config, 64);
   } else if (gains_by_looping(config)) {
     geometry.persistent = geometry.fetches_ahead = geometry.unpacked_weights = 1;
     geometry.resident = kLargeBlock / geometry.threads;
   } else {
-    geometry.prefetches = 1;
-    // Given a limit, the compiler uses the registers up to it, and loads the modulation early.
-    if (geometry.chunks > 4 || stages.has(kAdaScale) || stages.has(kAdaShift))
-      geometry.resident = kLargeBlock / geometry.threads;
-    if (gains_by_staying_packed(config)) geometry.resident = kPackedThreads / geometry.threads;
-    if (stages.rotation.is_shared()) crowd_blocks(geometry);
-    // A weight, a bias and a quantizer together take the registers of a further block.
-    if (stages.has(kBias) && quantizes(stages)) geometry.early_affine = 0;
-    // Such a block is short of registers.
-    if (stages.quantizer.format == FormatKind::nvfp4 && stages.rotation.block != 0 && geometry.tiles > 6)
-      geometry.early_affine = 0;
+    fill_multiprocessors(config);
   }
 }
 
@@ -103,7 +141,7 @@ void launch_by_clusters(RowConfig& config, const RowPass& pass) {
   Geometry& geometry = config.geometry;
   geometry.clustered = 1;
   geometry.threads = geometry.row_threads();
-  if (pass.arguments.rows * geometry.parts <= kFewRows * 2) return;
+  if (pass.arguments.rows * geometry.parts <= kFewRows * 2 || config.stages.task == Task::backward) return;
   geometry.prefetches = 1;
   geometry.resident = (is_lean(config.stages) ? kCrowdedThreads : kPackedThreads) / geometry.threads;
   geometry.early_affine = 0;
@@ -145,75 +183,46 @@ void launch_by_bands(RowConfig& config) {
   geometry.resident = 1;
 }
 
-/// Before rounding down to whole rows.
-int looping_threads(const RowConfig& config, const RowPass& pass) {
-  const Stages& stages = config.stages;
-  const Geometry& geometry = config.geometry;
-  // Every row of the block takes shared memory.
-  if (stages.rotation.is_shared()) return kSmallBlock;
-  if (geometry.interleaved != 0) return std::clamp(4 * geometry.tiles * kWarp, kMediumBlock, kLargeBlock);
-  if (geometry.parts > 1 || geometry.chunks > 4) return pass.sm_margin > 0 ? kLargeBlock : kMediumBlock;
-  if (stages.task != Task::backward || stages.norm == NormKind::none) return kLargeBlock;
-  if (pass.arguments.rows <= kFewRows) return kSmallBlock;
-  const int most = geometry.chunks > 2 || !is_plain(stages) ? kRoomyBlock : kLargeBlock;
-  if (streams_misaligned(config) || pass.sm_margin > 0) return most;
-  const int rows = kMostBytesInFlight / std::max(stages.width * streamed_bytes(stages), 1);
-  return std::clamp(rows * geometry.row_threads(), kMediumBlock, most);
-}
-
-/// As many blocks as fit on the GPU loop over all the rows.
-void keep_resident(RowConfig& config, const RowPass& pass) {
-  const Stages& stages = config.stages;
-  Geometry& geometry = config.geometry;
-  const bool backward = stages.task == Task::backward;
-  const int unit = geometry.whole_rows != 0 ? geometry.tiles * kWarp : kWarp;
-  geometry.threads = std::max(looping_threads(config, pass) / unit, 1) * unit;
-  geometry.persistent = 1;
-  geometry.lag = geometry.parts > 1 ? 2 : 0;
-  // A LayerNorm's masks would spill from 168 registers. Shifting a row twice costs more than that.
-  const bool masks = stages.norm == NormKind::layer && geometry.chunks == 4 && geometry.part_span() != stages.width &&
-                     !streams_misaligned(config);
-  geometry.rereads =
-      static_cast<int>(backward && geometry.chunks > 2 && geometry.threads > (masks ? kMediumBlock : kRoomyBlock));
-
-  // Eight chunks of floats, and of a residual, would spill from half the registers.
-  const bool bulky = geometry.chunks > 4 && streamed_bytes(stages) >= 8;
-  const bool alone = pass.sm_margin > 0 || bulky || (backward && geometry.parts == 1 && geometry.chunks > 2);
-  // RMSNorm by itself needs only 80 registers.
-  const bool lean = geometry.parts > 1 && geometry.interleaved == 0 && stages.norm == NormKind::rms &&
-                    is_plain(stages) && streamed_bytes(stages) == 2 && !stages.has(kBias) &&
-                    stages.rotation.block == 0 && !stages.has(kCodes);
-  geometry.resident = alone ? 1 : std::max((lean ? 3 * kMediumBlock : kLargeBlock) / geometry.threads, 1);
+/// Of a block that sums few rows. Where its threads allow, there are no more than 256 such blocks.
+int columns_abreast(const RowConfig& config) {
+  const int width = config.stages.width;
+  const int threads = config.geometry.threads;
+  return std::clamp(next_power_of_two(ceil_div(width, 256)), width > 256 ? 8 : 4, threads & -threads);
 }
 
 }  // namespace
 
 RowConfig configure(const RowPass& pass, Hardware hardware) {
   const Stages& stages = pass.stages;
-  RowConfig config{KernelKind::rows, stages, cut_rows(stages, pass.arguments.rows)};
+  const i64 rows = pass.arguments.rows;
+  const bool with_clusters = hardware.has_clusters && pass.sm_margin == 0;
+  RowConfig config{KernelKind::rows, stages, cut_rows(stages, rows, with_clusters)};
   config.padding_bytes = reinterpret_cast<std::uintptr_t>(pass.arguments.scales) % 4 == 0 ? 4 : 1;
   choose_accesses(config, pass);
   Geometry& geometry = config.geometry;
-  const int affine_bytes = bytes_of(stages, kWeight) + (stages.task == Task::backward ? 0 : bytes_of(stages, kBias));
-  geometry.early_affine =
-      static_cast<int>(stages.norm != NormKind::none && geometry.chunks * std::max(affine_bytes, 4) <= 16);
+  geometry.early_affine = affine_fits(config, 32);
   if (stages.tiled != 0 || stages.copies_columns != 0) {
     stages.tiled != 0 ? launch_by_tiles(config, pass) : launch_by_bands(config);
     if (geometry.persistent == 0) use_shared_memory(config, pass, hardware);
     return config;
   }
-  const bool fits_cluster = hardware.has_clusters && geometry.parts <= kLargestCluster && stages.task != Task::backward;
-  if ((geometry.parts > 1 && !fits_cluster) || stages.sums_before() > 0 || pass.sm_margin > 0 || stages.across != 0 ||
-      (streams_misaligned(config) && gains_by_keeping_masks(config, pass))) {
+  const bool sums_apart = sums_few_rows(stages, rows);
+  const bool fits_cluster = with_clusters && geometry.parts <= kLargestCluster &&
+                            (stages.task != Task::backward || is_small_backward(stages, rows));
+  const bool keeps_state =
+      stages.sums_before() > 0 || (streams_misaligned(config) && gains_by_keeping_masks(config, pass));
+  if ((geometry.parts > 1 && !fits_cluster) || (keeps_state && !sums_apart) || pass.sm_margin > 0 ||
+      stages.across != 0) {
     keep_resident(config, pass);
   } else if (geometry.parts > 1) {
     launch_by_clusters(config, pass);
   } else {
     launch_by_rows(config, pass);
   }
-  geometry.stays_packed = static_cast<int>(stages.norm != NormKind::none && geometry.chunks > 4 &&
-                                           geometry.threads * std::max(geometry.resident, 1) > kLargeBlock);
-  if (stages.rotation.is_shared()) choose_product(config, pass.arguments);
+  if (sums_apart && geometry.persistent == 0) geometry.summed_abreast = columns_abreast(config);
+  geometry.stays_packed = static_cast<int>(must_stay_packed(config));
+  if (stages.rotation.is_shared()) choose_product(config, pass.arguments, hardware.shared_bytes);
+  if (gains_by_pairing_blocks(config)) geometry.resident = 2;
   use_shared_memory(config, pass, hardware);
   return config;
 }

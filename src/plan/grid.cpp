@@ -27,6 +27,14 @@ u32 trailer_blocks(const RowConfig& config, i64 rows) {
   return std::max<i64>(ceil_div(stores, i64{kPaddingStoresPerThread} * config.geometry.threads), 1);
 }
 
+/// In whole clusters.
+u32 summing_blocks(const RowConfig& config) {
+  const Geometry& geometry = config.geometry;
+  return geometry.summed_abreast == 0
+             ? 0
+             : round_up(ceil_div(config.stages.width, geometry.summed_abreast), geometry.parts);
+}
+
 /// Each team is a block for each part of a row, and takes a slice of a group of rows.
 Grid spread_teams(const RowConfig& config, RowArguments& arguments, u32 capacity) {
   const auto parts = static_cast<u32>(config.geometry.parts);
@@ -46,7 +54,9 @@ Grid spread_clusters(const RowConfig& config, RowArguments& arguments) {
   const int parts = config.geometry.parts;
   arguments.slices = arguments.row_blocks;
   const i64 clusters = std::max(arguments.row_blocks, std::min(arguments.blocks, 1U));
-  return {.blocks = checked_blocks(clusters * parts, arguments), .cluster = parts};
+  return {.blocks = checked_blocks(clusters * parts, arguments),
+          .cluster = parts,
+          .summing_blocks = summing_blocks(config)};
 }
 
 }  // namespace
@@ -72,11 +82,12 @@ Grid spread(const RowConfig& config, RowArguments& arguments, u32 capacity) {
     if (geometry.band_turns != 0) arguments.rows_ahead = 2 * geometry.block_rows();
   }
   if (geometry.clustered != 0) return spread_clusters(config, arguments);
-  if (geometry.parts > 1 || stages.sums_before() > 0) return spread_teams(config, arguments, capacity);
+  if (geometry.parts > 1 || has_partial_sums(config)) return spread_teams(config, arguments, capacity);
   Grid grid{geometry.persistent != 0 ? std::min(arguments.blocks / std::max(geometry.band_turns, 1), capacity)
                                      : arguments.blocks};
   if (geometry.splits_rows != 0)
     grid.portions = std::min(kMostSplitBlocks / std::max(arguments.row_blocks, 1U), kMostPortions);
+  grid.summing_blocks = summing_blocks(config);
   return grid;
 }
 

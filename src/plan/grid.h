@@ -14,6 +14,7 @@ struct Grid {
   int launches = 1;
   bool cooperative = false;  // its blocks wait for each other
   int cluster = 1;           // of so many adjacent blocks
+  u32 summing_blocks = 0;    // besides the others
 };
 
 /// Also fills in the arguments that describe it. `capacity` blocks of the kernel may run at once.

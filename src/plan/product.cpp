@@ -22,7 +22,10 @@ int cost_of(const RowConfig& config) {
   const int own_bytes = config.product.matrix_bytes;
   const int matrix = layout.row_tiles * (own_bytes == 0 ? 10 : 256 / own_bytes);
   const int levels = 1 + log2_of(std::min(layout.mixed / kTileColumns, layout.column_tiles));
-  const int task = ceil_div(layout.order, kMatrixTile) * (4 * tiles + matrix + 3 * layout.column_tiles) +
+  // A float is three pieces, whose products are added apart from the total.
+  const bool floats = unrotated_type(config.stages) == DType::float32;
+  const int columns = layout.column_tiles * (floats && config.product.planes == 1 ? 26 : 3 * config.product.planes);
+  const int task = ceil_div(layout.order, kMatrixTile) * ((floats ? 12 : 4) * tiles + matrix + columns) +
                    4 * tiles * (levels + 1) + 20;
   const int left = log2_of(layout.groups_left());
   const int shuffled = std::max(left - log2_of(quad_chunks(config)), 0);
@@ -38,6 +41,15 @@ int matrix_bytes(const Stages& stages, const RowArguments& arguments, int row_ti
   const u64 starts = reinterpret_cast<std::uintptr_t>(arguments.matrix) | arguments.matrix_stride[1] |
                      u64{2} * row_tiles * item | kWidestAccess;
   return 1 << std::countr_zero(starts);
+}
+
+/// Floats that are split on their way to shared memory are split once, and tensor cores load their pieces whole.
+int planes_for(RowConfig config, int order, int shared_bytes) {
+  config.product = {.order = order, .planes = kPiecesOfFloat};
+  const bool possible = unrotated_type(config.stages) == DType::float32 && config.stages.rotation.halved == 0 &&
+                        ProductLayout(config).line >= kChunk && rotation_bytes(config) <= shared_bytes - (16 << 10);
+  // Under a matrix of one tile, each is split only once anyway.
+  return possible && order > kMatrixTile ? kPiecesOfFloat : 1;
 }
 
 bool is_possible(const RowConfig& config) {
@@ -64,8 +76,9 @@ int product_order(const Rotator& rotator) {
   return order;
 }
 
-void choose_product(RowConfig& config, const RowArguments& arguments) {
+void choose_product(RowConfig& config, const RowArguments& arguments, int shared_bytes) {
   const int order = product_order(config.stages.rotation);
+  const int planes = planes_for(config, order, shared_bytes);
   // More of a caller's matrix at once leaves too few registers.
   const bool own = config.stages.rotation.matrix != DType::none;
   Product best{};
@@ -73,7 +86,7 @@ void choose_product(RowConfig& config, const RowArguments& arguments) {
   for (int column_tiles = 2; column_tiles <= 16; column_tiles *= 2) {
     const int most = std::min({kMostSums / (4 * column_tiles), ceil_div(order, kMatrixTile), own ? 2 : kMostSums});
     for (int row_tiles = 1; row_tiles <= most; ++row_tiles) {
-      config.product = {order, row_tiles, column_tiles, matrix_bytes(config.stages, arguments, row_tiles)};
+      config.product = {order, row_tiles, column_tiles, planes, matrix_bytes(config.stages, arguments, row_tiles)};
       if (!is_possible(config)) continue;
       if (const int cost = cost_of(config); cost < lowest) std::tie(lowest, best) = std::pair(cost, config.product);
     }

@@ -16,6 +16,6 @@ bool gains_by_halving(Factor factor, int run);
 int product_order(const Rotator& rotator);
 
 /// The rest changes no bit.
-void choose_product(RowConfig& config, const RowArguments& arguments);
+void choose_product(RowConfig& config, const RowArguments& arguments, int shared_bytes);
 
 }  // namespace preamp::plan

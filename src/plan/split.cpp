@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "src/plan/cut.h"
 #include "src/plan/recipe.h"
 #include "src/plan/rotation.h"
 
@@ -64,8 +65,10 @@ Joint joint_of(const Call& call) {
   if (stages.across != 0 || call.columns != Axes::last_of(call.input->shape))
     return stages.rotation.block != 0 || quantizes(stages) ? Joint::before_rotation : Joint::none;
   if (quantizes(stages) && (stages.copies_columns != 0 || stages.quantizer.square != 0)) return joint_across_rows(call);
-  if (!stages.rotation.is_shared() || !call.is_fast_on_gpu()) return Joint::none;
-  if (backward) return Joint::before_rotation;
+  if (stages.rotation.block == 0 || !call.is_fast_on_gpu()) return Joint::none;
+  if (backward && (stages.rotation.is_shared() || sums_few_rows(stages, (~call.columns).count_in(call.input->shape))))
+    return Joint::before_rotation;
+  if (!stages.rotation.is_shared()) return Joint::none;
   const int widest = widest_rotated_row(call.shared_bytes);
   if (stages.width <= widest) return Joint::none;
   if (stages.norm != NormKind::none || stages.has(kSecond)) return Joint::before_rotation;

@@ -79,6 +79,7 @@ TEST_P(Architecture, BackwardSpillsNothingAtCommonWidths) {
         ImaginaryCall({.norm = Norm{NormKind::layer}}, {DType::bfloat16, {16384, width}}).backward_pass();
     expect_in_registers(pass);
   }
+  expect_in_registers(ImaginaryCall({.norm = Norm{}}, {DType::bfloat16, {8, 28672}}).backward_pass());
 }
 
 TEST_P(Architecture, EveryOtherKindOfKernelCompiles) {
@@ -96,6 +97,7 @@ TEST_P(Architecture, RotationsThroughSharedMemorySpillNothing) {
     SCOPED_TRACE(width);
     expect_in_registers(ImaginaryCall({.rotation = Rotation{}}, {DType::bfloat16, {8192, width}}).pass());
   }
+  expect_compiles(configure(ImaginaryCall({.rotation = Rotation{}}, {DType::float32, {8192, 768}}).pass()));
   const Recipe fused{{}, Norm{}, Rotation{}, Format{FormatKind::fp8_row}};
   expect_in_registers(ImaginaryCall(fused, {DType::float16, {8192, 4096}}).pass());
 }
@@ -111,7 +113,7 @@ TEST_P(Architecture, TrainingKernelsCompile) {
   const std::vector passes = pretraining.passes();
   EXPECT_EQ(passes.size(), 2U);
   for (const RowPass& pass : passes) expect_compiles(configure(pass));
-  for (const KernelKind kind : {KernelKind::swizzle, KernelKind::conversion, KernelKind::history})
+  for (const KernelKind kind : {KernelKind::swizzle, KernelKind::conversion, KernelKind::history, KernelKind::clear})
     expect_compiles({.kind = kind, .list_length = kMostSwizzleJobs});
 }
 

@@ -122,6 +122,24 @@ TEST(Plan, EveryLaunchFitsItsGpuAndItsWorkspace) {
   }
 }
 
+TEST(Plan, ARowScaleFitsItsWorkspaceAtAnyRowCount) {
+  for (const Recipe& recipe :
+       {Recipe{.format = Format{FormatKind::fp8_row}}, {Activation::silu, {}, {}, Format{FormatKind::fp8_row}}}) {
+    for (std::int64_t width = 1; width < 300000; width += 1 + width / 50) {
+      for (const std::int64_t rows : {1, 100, 200}) {
+        const ImaginaryCall call(Plan(recipe).recipe(), {DType::bfloat16, {rows, width}});
+        for (const bool has_clusters : {false, true}) {
+          const Geometry geometry = plan::configure(call.pass(), {.has_clusters = has_clusters}).geometry;
+          const i64 records = geometry.clustered != 0 ? 0 : record_bytes_per_row(call.pass().stages, geometry.parts);
+          ASSERT_LE(rows * records, call.launch.workspace ? call.launch.workspace.bytes() : 0) << width;
+          ASSERT_GE(geometry.parts * geometry.part_span(), width);
+          ASSERT_LT((geometry.parts - 1) * geometry.part_span(), width);
+        }
+      }
+    }
+  }
+}
+
 TEST(Plan, ARotationThatRelabelsItsColumnsHasWholeSpans) {
   for (const std::int64_t block : {2048, 12288, 20480, 28672}) {
     for (std::int64_t width = block; width <= plan::kWidestRowInBlock; width += block) {

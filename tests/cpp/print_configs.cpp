@@ -17,6 +17,7 @@ int main(int count, char** /*arguments*/) try {
       {{{}, Norm{}, Rotation{16}, Format{FormatKind::nvfp4}}, {DType::bfloat16, {4096, 4096}}},
       {{{}, Norm{}, Rotation{32}, Format{FormatKind::mxfp4}}, {DType::bfloat16, {8, 4096}}, true},
       {{.rotation = Rotation{.signs = std::vector(29568, 1)}}, {DType::bfloat16, {8, 29568}}},
+      {{.rotation = Rotation{}}, {DType::float32, {8, 640}}},
   };
   const auto print = [](const RowPass& pass) {
     std::puts(cuda::Compilation(plan::configure(pass), 90).identity().c_str());
@@ -27,6 +28,7 @@ int main(int count, char** /*arguments*/) try {
   support::ImaginaryCall odd({.norm = Norm{NormKind::layer}}, {DType::float16, {300, 50001}});
   print(across.backward_pass());
   print(odd.pass());
+  print(support::ImaginaryCall({.norm = Norm{NormKind::layer}}, {DType::float32, {8, 64}}).backward_pass());
   support::ImaginaryCall both({.norm = Norm{},
                                .format = Format{.kind = FormatKind::nvfp4, .square_blocks = true},
                                .columnwise = Columnwise{Rotation{16, std::vector(16, 1)}}},

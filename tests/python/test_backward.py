@@ -33,7 +33,9 @@ def gradients_of(call, tensors, incoming, **options):
     ids=short,
 )
 def test_any_width(device, norm, width, dtype):
-    check_norm(norm, operands(33, width, device, dtype))
+    # A GPU sums the gradients of few rows in another way.
+    for rows in (33, 3, 2100) if device == "cuda" else (33,):
+        check_norm(norm, operands(rows, width, device, dtype))
 
 
 @pytest.mark.parametrize("shape", [(32768, 128), (1201, 2560), (150, 24576), (3, 2**20), (2, 2**22)], ids=short)
@@ -145,6 +147,19 @@ def test_weight_gradients_blend(device, backend, dtype):
     guarded.assert_guards_intact()
 
 
+@pytest.mark.parametrize("shape", [(1, 5), (500, 128), (9, 8192), (2, 19304)], ids=short)
+def test_writing_over_the_incoming_gradient_changes_no_bit(device, shape):
+    x, grad = randn(2, *shape, device=device, dtype=torch.float32)
+    mean, inverse_rms = torch.empty(2, shape[0], device=device)
+    preamp.layer_norm(x, mean=mean, inverse_rms=inverse_rms)
+
+    def backward(out):
+        sums = {"weight_grad": torch.ones_like(x[0]), "bias_grad": torch.ones_like(x[0])}
+        return preamp.layer_norm_backward(grad, x, mean, inverse_rms, x[0], out=out, beta=0.5, **sums), *sums.values()
+
+    assert_same_bits(backward(None), backward(grad))
+
+
 def test_the_call_of_its_own_gives_the_bits_of_autograd(device):
     x, grad = randn(2, 6, 40, 24, device=device)
     weight, weight_grad = randn(2, 40, device=device)
@@ -179,10 +194,10 @@ def test_a_rotation_goes_back_through_its_transpose(device, inverse):
     assert_rounds_from(gradient, incoming.double() @ (matrix.inverse() if inverse else matrix).T)
 
 
-@pytest.mark.parametrize(("block", "dims"), [(16, -1), (256, -1), (32, 0)])
-def test_a_fused_rotation_has_the_gradients_of_its_steps(device, norm, block, dims):
+@pytest.mark.parametrize(("block", "dims", "rows"), [(16, -1, 40), (16, -1, 400), (256, -1, 400), (32, 0, 40)])
+def test_a_fused_rotation_has_the_gradients_of_its_steps(device, norm, block, dims, rows):
     rotation = preamp.Hadamard(block, signs=torch.randn(block).sign())
-    x, incoming = randn(2, 40, 2816, device=device)
+    x, incoming = randn(2, rows, 2816, device=device)
     tensors = {"x": x, "weight": randn(x.shape[dims], device=device)}
     steps = gradients_of(lambda **leaves: preamp.hadamard(norm(**leaves, dims=dims), rotation), tensors, incoming)
     assert_same_bits(gradients_of(norm, tensors, incoming, dims=dims, rotate=rotation), steps)

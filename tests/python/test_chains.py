@@ -138,6 +138,15 @@ def test_a_batch_of_many_rows_equals_its_pieces(device, width, rotate, name):
     assert_same_bits(preamp.rms_norm(x, weight, **options).dequantize(), torch.cat(pieces))
 
 
+@pytest.mark.parametrize("name", ["fp8_row", "int8_row"])
+@pytest.mark.parametrize(("width", "rotate"), [(4096, 256), (5001, None), (14336, 64), (53248, None)])
+def test_a_row_scale_is_the_same_among_few_rows_and_many(device, width, rotate, name):
+    gate, up = activations(2, 140, width, device=device)
+    gate[1, -1] = torch.inf
+    few, many = (preamp.glu(gate[:rows], up[:rows], rotate=rotate, quantize=name) for rows in (5, 140))
+    assert_same_bits((few.data, few.scales), (many.data[:5], many.scales[:5]))
+
+
 def test_the_result_records_its_rotation(device):
     rotation = preamp.Hadamard(signs=[1, -1] * 16)
     q = preamp.hadamard(randn(2, 32, device=device), rotation, inverse=True, quantize="mxfp8")

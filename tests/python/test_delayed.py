@@ -61,7 +61,7 @@ def test_a_step_replays_without_the_host():
     assert_same_bits(q.scales, preamp.quantize(x, "fp8_tensor").scales)
 
 
-@pytest.mark.parametrize("width", [72, 4096, 40002])
+@pytest.mark.parametrize(("rows", "width"), [(37, 72), (37, 4096), (150, 4096), (3, 40002), (37, 40002)])
 @pytest.mark.parametrize(
     "options",
     [
@@ -74,9 +74,9 @@ def test_a_step_replays_without_the_host():
     ],
     ids=lambda options: short(options.get("quantize")),
 )
-def test_the_backward_pass_quantizes_its_gradient(device, width, options):
-    x, grad, direct = activations(3, 37, width, device=device)
-    weight, (mean, inverse_rms) = randn(width, device=device), torch.empty(2, 37, device=device)
+def test_the_backward_pass_quantizes_its_gradient(device, rows, width, options):
+    x, grad, direct = activations(3, rows, width, device=device)
+    weight, (mean, inverse_rms) = randn(width, device=device), torch.empty(2, rows, device=device)
     preamp.layer_norm(x, weight, mean=mean, inverse_rms=inverse_rms)
 
     def backward(**later):

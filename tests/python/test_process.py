@@ -116,3 +116,17 @@ def test_the_cache_survives_a_race_damage_and_having_no_home(tmp_path):
     assert repaired != remains
     assert run_python(GPU_CALL, settings[0]) == answer
     assert (damaged.read_bytes(), whole.stat().st_mtime_ns) == (repaired, written)
+
+
+@pytest.mark.gpu
+def test_a_warm_call_leaves_the_cache_alone(tmp_path):
+    code = f"""
+import ctypes, os, select
+libc = ctypes.CDLL(None)
+for _ in range(2):
+    watcher = libc.inotify_init()
+    assert libc.inotify_add_watch(watcher, os.environb[b"PREAMP_CACHE_DIR"], 0xFFF) >= 0  # every kind of event
+    exec({GPU_CALL!r})
+    print("touched" if select.select([watcher], [], [], 0)[0] else "alone")
+"""
+    assert run_python(code, environment(PREAMP_CACHE_DIR=tmp_path)).split()[1::2] == ["touched", "alone"]

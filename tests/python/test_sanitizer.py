@@ -73,6 +73,8 @@ def exercise_kernels():
     preamp.rms_norm(x := randn(1500, 2880, device="cuda"), x[0], rotate=32, quantize="fp8_row")
     for shape, dims, options in [
         ((1500, 1027), -1, {}),
+        ((37, 1027), -1, {}),
+        ((2, 19304), -1, {}),
         ((300, 16384), -1, {}),
         ((40, 33001), -1, {}),
         ((5, 40000), -1, {"sm_margin": torch.cuda.get_device_properties().multi_processor_count - 2}),

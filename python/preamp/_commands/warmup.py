@@ -57,7 +57,7 @@ def _offline_gpus(name: str) -> list[int]:
 
 def _row_counts(width: int) -> list[int]:
     """Enough to meet every class of row counts that has kernels of its own."""
-    larger = (round(2 ** (step / 2)) + odd for step in range(12, 60) for odd in (0, 1))
+    larger = ((base << power) + near for power in range(5, 29) for base in (2, 3) for near in (-1, 0, 1))
     return [rows for rows in (*range(1, 64), *larger) if rows == 1 or rows * width <= _MOST_ELEMENTS]
 
 
