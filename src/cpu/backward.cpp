@@ -5,6 +5,12 @@
 namespace preamp::cpu::PREAMP_ISA {
 namespace {
 
+/// Those of the gate and of the value.
+template <Activation kGate>
+PREAMP_INLINE std::pair<Floats, Floats> gate_gradients(Floats incoming, Floats gate, Floats value) {
+  return {incoming * activation_slope<Math, kGate>(gate) * value, incoming * activate<Math, kGate>(gate)};
+}
+
 /// `row_` is what the norm read, and `second_` the gradient on its way back through the stages.
 class Backward : Worker {
  public:
@@ -23,7 +29,7 @@ class Backward : Worker {
     }
     if (stages_.norm == NormKind::rms) return through_norm<NormKind::rms>(index);
     if (stages_.norm == NormKind::layer) return through_norm<NormKind::layer>(index);
-    through_first_stage(index);
+    direct_ ? through_gate_directly(index) : through_first_stage(index);
   }
 
  private:
@@ -70,14 +76,29 @@ class Backward : Worker {
     const RowBuffer gradient = second_;
     with_activation(activation, [&]<Activation kGate> {
       value.assign([=](i64 column) {
-        const Floats input = gate(column);
-        const Floats incoming = gradient(column);
-        store(gradient.values + column, incoming * activate<Math, kGate>(input));
-        return incoming * activation_slope<Math, kGate>(input) * value(column);
+        const auto [first, second] = gate_gradients<kGate>(gradient(column), gate(column), value(column));
+        store(gradient.values + column, second);
+        return first;
       });
       gradient.fill_padding(0);
     });
     write(slot, index, value);
+  }
+
+  void through_gate_directly(i64 index) const {
+    with_floating(stages_.combined, [&]<DType kType> {
+      const DenseRow<kType> gate{start_of(kInput, index)};
+      const DenseRow<kType> value{start_of(kSecond, index)};
+      const DenseRow<kType> gradient{start_of(gradient_of(kResult), index)};
+      u8* const of_value = start_of(gradient_of(kSecond), index);
+      with_activation(stages_.gate, [&]<Activation kGate> {
+        write_row<kType>(Destination(pass_, gradient_of(kInput), index), [=](i64 column) {
+          const auto [first, second] = gate_gradients<kGate>(gradient(column), gate(column), value(column));
+          store_values<kType>(of_value + column * item_bytes(kType), second);
+          return first;
+        });
+      });
+    });
   }
 
   /// Adds to the sums of the weight and bias, and returns the gradient of the norm's input as a function of the column.
@@ -105,15 +126,19 @@ class Backward : Worker {
     return row_start(pass_.arguments, stages_.outer_row_axes, slot, index);
   }
 
-  /// A norm alone, on dense rows of one dtype and of whole vectors, needs no buffers.
+  /// A norm or a gate alone, on dense rows of one dtype and of whole vectors, needs no buffers.
   [[nodiscard]] bool is_direct() const {
-    for (const Slot slot : {kInput, gradient_of(kInput), gradient_of(kResult)}) {
+    const auto plain = [&](Slot slot) {
       const Strip strip(pass_, slot, 0);
-      if (strip.type != stages_.combined || strip.stride != item_bytes(strip.type) || strip.folded != nullptr)
-        return false;
-    }
-    return stages_.norm != NormKind::none && row_.width == row_.padded && stages_.rotation.block == 0 &&
-           !has(kSecond) && !has(kSum) && !modulates();
+      return strip.type == stages_.combined && strip.stride == item_bytes(strip.type) && strip.folded == nullptr;
+    };
+    if (row_.width != row_.padded || stages_.rotation.block != 0 || !plain(stages_.saved()) ||
+        !plain(gradient_of(kInput)) || !plain(gradient_of(kResult)))
+      return false;
+    if (stages_.gate != Activation::none)
+      return stages_.norm == NormKind::none && plain(kSecond) && plain(gradient_of(kSecond));
+    return stages_.norm != NormKind::none && !modulates() && !has(kResidualGate) && !has(gradient_of(kSecond)) &&
+           (!has(gradient_of(kSum)) || plain(gradient_of(kSum)));
   }
   [[nodiscard]] bool modulates() const { return has(kOutputGate) || has(kAdaScale) || has(kAdaShift); }
 
@@ -123,10 +148,13 @@ class Backward : Worker {
     Statistics statistics{kNorm == NormKind::layer ? load<float>(start_of(kMean, index)) : 0.F, inverse};
     if (direct_) {
       return with_floating(stages_.combined, [&]<DType kType> {
-        const DenseRow<kType> row{start_of(kInput, index)};
+        const DenseRow<kType> row{start_of(stages_.saved(), index)};
         const DenseRow<kType> gradient{start_of(gradient_of(kResult), index)};
-        write_row<kType>(Destination(pass_, gradient_of(kInput), index),
-                         project<kNorm>(statistics, inverse, row, gradient));
+        const DenseRow<kType> of_sum{start_of(gradient_of(kSum), index)};
+        write_row<kType>(
+            Destination(pass_, gradient_of(kInput), index),
+            [=, adds = has(gradient_of(kSum)), result = project<kNorm>(statistics, inverse, row, gradient)](
+                i64 column) { return adds ? result(column) + of_sum(column) : result(column); });
       });
     }
     read_combined(index);
@@ -138,11 +166,6 @@ class Backward : Worker {
     row_.fill_padding(statistics.mean);
     const auto result = project<kNorm>(statistics, inverse, row_, second_);
     if (stages_.gate == Activation::none && !has(kSum)) return write(kInput, index, result);
-    if (has(gradient_of(kSum)) && !has(gradient_of(kSecond)) && !has(kResidualGate)) {
-      return write(kInput, index, [=, direct = read(third_, gradient_of(kSum), index)](i64 column) {
-        return result(column) + direct(column);
-      });
-    }
     second_.assign(result);
     through_first_stage(index);
   }

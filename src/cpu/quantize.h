@@ -54,7 +54,13 @@ class RowScales {
         start_(pass.arguments.scales + scale_row_offset(layout_, scale_row, blocks_) * item_) {}
 
   [[nodiscard]] int blocks() const { return blocks_; }
-  [[nodiscard]] int read(int block) const { return item_ == 1 ? *address(block) : load<int>(address(block)); }
+
+  /// The scales from block `first` on, and zeros past the last.
+  [[nodiscard]] PREAMP_INLINE Ints read(int first) const {
+    u8 bytes[sizeof(Ints)] = {};
+    move<false>(bytes, first, at_most(blocks_ - first, kLanes));
+    return item_ == 1 ? load_codes<8>(bytes) : load<Ints>(bytes);
+  }
 
   /// Writes the scales from block `first` on, and zeros for any padding blocks among them.
   PREAMP_INLINE void write(int first, Ints codes) const {
@@ -63,11 +69,7 @@ class RowScales {
     u8 bytes[sizeof(Ints)] = {};
     codes = block < blocks_ ? codes : Ints{};
     item_ == 1 ? store_codes<8>(bytes, codes) : store(bytes, codes);
-    // Four bytes are adjacent in every layout, but a linear row of one-byte scales may end sooner.
-    const int whole = count * item_ / 4;
-    for (int word = 0; word < whole; ++word)
-      store(address(first + word * (item_ == 1 ? 4 : 1)), load<int>(bytes + 4L * word));
-    for (int byte = 4 * whole; byte < count; ++byte) *address(first + byte) = bytes[byte];
+    move<true>(bytes, first, count);
   }
 
   void zero_row() const {
@@ -76,6 +78,17 @@ class RowScales {
 
  private:
   [[nodiscard]] u8* address(int block) const { return start_ + scale_block_offset(layout_, block, rows_) * item_; }
+
+  template <bool kWrites>
+  PREAMP_INLINE void move(u8* bytes, int first, int count) const {
+    const auto copy = [](u8* own, u8* stored, std::size_t size) {
+      std::memcpy(kWrites ? stored : own, kWrites ? own : stored, size);
+    };
+    // Four bytes are adjacent in every layout, but a linear row of one-byte scales may end sooner.
+    const int whole = count * item_ / 4;
+    for (int word = 0; word < whole; ++word) copy(bytes + 4L * word, address(first + word * (item_ == 1 ? 4 : 1)), 4);
+    for (int byte = 4 * whole; byte < count; ++byte) copy(bytes + byte, address(first + byte), 1);
+  }
 
   ScaleLayout layout_;
   int item_;
@@ -174,7 +187,8 @@ inline void dequantize(const RowPass& pass, i64 index, const RowBuffer row, floa
     const RowScales scales(pass, scale_row_of(pass.stages, pass.arguments, index));
     with_constant<DType::float32, DType::float8_e8m0, DType::float8_e4m3>(
         scale_type(pass.stages.quantizer), [&]<DType kType> {
-          for (int block = 0; block < scales.blocks(); ++block) factors[block] = decode<kType>(scales.read(block));
+          for (int first = 0; first < scales.blocks(); first += kLanes)
+            store(factors + first, decode<kType, Floats>(scales.read(first)));
         });
   }
   const int shift = block_shift(format);

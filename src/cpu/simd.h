@@ -177,6 +177,9 @@ template <DType kType>
 PREAMP_INLINE Floats load_values(const u8* source) {
 #if defined(__AVX512BW__)
   if constexpr (kType == DType::float16) return _mm512_cvtph_ps(load<__m256i>(source));
+  // A vector holds the value of every code.
+  if constexpr (kType == DType::float4_e2m1x2)
+    return _mm512_permutexvar_ps(__m512i(load_codes<4>(source)), decode<kType, Floats>(lane_indices()));
 #elif defined(__AVX2__)
   if constexpr (kType == DType::float16) return _mm256_cvtph_ps(load<__m128i>(source));
 #endif

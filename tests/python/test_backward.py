@@ -84,6 +84,17 @@ def test_the_strides_of_the_incoming_gradient_change_no_bit(device, norm, stride
     assert torch.equal(incoming, dense)
 
 
+@pytest.mark.parametrize("dtype", DTYPES, ids=short)
+def test_dense_rows_on_the_cpu_need_no_buffers_and_keep_their_bits(norm, dtype):
+    x, other, incoming = randn(3, 9, 192, device="cpu", dtype=dtype)
+    spaced = restride(incoming, (384, 2))
+    for call, tensors, rest in [
+        (preamp.glu, {"gate": x, "up": other}, []),
+        (norm, {"x": x, "residual": other, "weight": x[0]}, [other]),
+    ]:
+        assert_same_bits(gradients_of(call, tensors, [incoming, *rest]), gradients_of(call, tensors, [spaced, *rest]))
+
+
 @pytest.mark.parametrize("width", [96, 4096, 32768])
 def test_runs_repeat_and_a_row_depends_on_no_other(device, norm, width):
     tensors = operands(2**21 // width + 1, width, device)
