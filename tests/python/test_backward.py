@@ -205,7 +205,9 @@ def test_a_rotation_goes_back_through_its_transpose(device, inverse):
     assert_rounds_from(gradient, incoming.double() @ (matrix.inverse() if inverse else matrix).T)
 
 
-@pytest.mark.parametrize(("block", "dims", "rows"), [(16, -1, 40), (16, -1, 400), (256, -1, 400), (32, 0, 40)])
+@pytest.mark.parametrize(
+    ("block", "dims", "rows"), [(16, -1, 40), (16, -1, 400), (256, -1, 40), (256, -1, 400), (32, 0, 40)]
+)
 def test_a_fused_rotation_has_the_gradients_of_its_steps(device, norm, block, dims, rows):
     rotation = preamp.Hadamard(block, signs=torch.randn(block).sign())
     x, incoming = randn(2, rows, 2816, device=device)
