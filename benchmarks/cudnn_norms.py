@@ -10,7 +10,11 @@ from torch import Tensor
 
 from benchmarks.cases import EPS
 
-_TYPES = {torch.bfloat16: cudnn.data_type.BFLOAT16, torch.float32: cudnn.data_type.FLOAT}
+_TYPES = {
+    torch.bfloat16: cudnn.data_type.BFLOAT16,
+    torch.float16: cudnn.data_type.HALF,
+    torch.float32: cudnn.data_type.FLOAT,
+}
 _handle = functools.cache(cudnn.create_handle)
 
 

@@ -89,7 +89,7 @@ def with_compile(case: NormCase, inputs: NormInputs) -> Call:
 def with_flashinfer(case: NormCase, inputs: NormInputs) -> Call | None:
     import flashinfer
 
-    if not case.is_plain or case.direction != "forward" or case.dtype is torch.float32:
+    if not case.is_plain or case.direction != "forward":
         return None
     x, weight, gain, shift = inputs.x, inputs.weight, inputs.weight.float(), inputs.bias.float()
     if case.extra == "residual":

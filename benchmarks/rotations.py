@@ -57,7 +57,7 @@ class RotationCase(Case):
         if contender in ("eager", "compile"):
             function = _evaluate if contender == "eager" else compile_alone(_evaluate, self)
             return functools.partial(function, chain, inputs, *_matrices(self.size, bool(self.own_order), self.device))
-        if contender == "quack" and self.size in POWERS and not chain.head and not self.own_order:
+        if contender == "quack" and self.size in POWERS and not (chain.head or chain.format or self.own_order):
             from quack.transform import hadamard_transform_fwd
 
             return functools.partial(hadamard_transform_fwd, x, self.size**-0.5)
