@@ -9,6 +9,7 @@ import os
 import platform
 import re
 import secrets
+import statistics
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,8 @@ from benchmarks.training import training_cases
 DISTRIBUTIONS = {"flashinfer": "flashinfer-python", "cudnn": "nvidia-cudnn-frontend", "quack": "quack-kernels"}
 LISTED_SUITES: dict[str, Callable[[str], Sequence[AnyCase]]] = {"rotations": rotation_cases, "training": training_cases}
 SUITES = ["chains", "norms", *LISTED_SUITES, "sweep"]
+# A shared CPU's memory may be twice as fast at one moment as at another, so its roof is timed throughout.
+CASES_PER_ROOF = 8
 MODEL_WIDTHS = [2880, 4096, 5120, 7168, 8192]
 # (rows, width). Tuning torch.compile takes seconds a case, so some row counts have one width only.
 DEFAULT_SHAPES = {
@@ -94,7 +97,12 @@ def run_suite(arguments: argparse.Namespace, suite: str, chosen: list[AnyCase]) 
         if suite == "chains":
             results["first_call_ms"] = first_call.measure()
     order = [(case.name, case.variant) for case in chosen]
-    records = measure(chosen, names, device, arguments.processes)
+    records, rates = [], [results["roof_bytes_per_us"]]
+    for record in measure(chosen, names, device, arguments.processes):
+        records.append(record)
+        if device == "cpu" and len(records) % CASES_PER_ROOF == 0:
+            rates.append(roof_rate(device))
+    results["roof_bytes_per_us"] = statistics.median(rates)
     results["cases"] = sorted(records, key=lambda case: order.index((case["chain"], case["variant"])))
     for case, record in zip(chosen, results["cases"], strict=True):
         if isinstance(case, ListedCase):
