@@ -18,31 +18,38 @@ class Backward : Worker {
     for (int slot = kWeight; slot < kCodes; ++slot) {
       if (stages_.sums(slot))
         sums_[slot] =
-            fill({partial_sums<float>(stages_, pass.arguments, slot, range.team), row_.width, row_.padded}, 0).values;
+            fill({partial_sums<float>(stages_, pass.arguments, slot, range.team), row_.width, row_.padded, &ahead_}, 0)
+                .values;
     }
   }
 
-  void run(i64 index) const {
+  void run(i64 index) {
+    ahead_.begin(index, 1);
+    if (direct_ && stages_.gate != Activation::none) return through_gate_directly(index);
+    cuts_ ? for_each_segment([&] { run_stages(index); }) : run_stages(index);
+  }
+
+ private:
+  void run_stages(i64 index) const {
     const RowBuffer gradient = direct_ ? second_ : read(second_, gradient_of(kResult), index);
     if (stages_.rotation.block != 0) {
       rotate(gradient, [&](auto produce) { gradient.assign_as(stages_.type[gradient_of(kResult)], produce); });
     }
     if (stages_.norm == NormKind::rms) return through_norm<NormKind::rms>(index);
     if (stages_.norm == NormKind::layer) return through_norm<NormKind::layer>(index);
-    direct_ ? through_gate_directly(index) : through_first_stage(index);
+    through_first_stage(index);
   }
 
- private:
   template <class Produce>
   void write(Slot slot, i64 index, Produce produce) const {
-    if (has(gradient_of(slot))) write_floats(Destination(pass_, gradient_of(slot), index), produce);
+    if (has(gradient_of(slot))) write_floats(strip(gradient_of(slot), index), ahead_, produce);
   }
 
   /// Adds `term(column)` to the team's sums, or stores it if every row has a gradient of its own.
   template <class Term>
   void add(Slot slot, i64 index, Term term) const {
     if (sums_[slot] == nullptr) return write(slot, index, term);
-    const RowBuffer sum{sums_[slot], row_.width, row_.padded};
+    const RowBuffer sum{sums_[slot] + begin_, row_.width, row_.padded, &ahead_};
     sum.assign([=](i64 column) { return sum(column) + term(column); });
   }
 
@@ -72,50 +79,78 @@ class Backward : Worker {
   }
 
   /// Writes the gate's gradient, and leaves that of the value.
-  void through_gate(Activation activation, Slot slot, i64 index, const RowBuffer gate, const RowBuffer value) const {
+  [[gnu::flatten]] void through_gate(Activation activation, Slot slot, i64 index, const RowBuffer gate,
+                                     const RowBuffer value) const {
     const RowBuffer gradient = second_;
     with_activation(activation, [&]<Activation kGate> {
-      value.assign([=](i64 column) {
-        const auto [first, second] = gate_gradients<kGate>(gradient(column), gate(column), value(column));
-        store(gradient.values + column, second);
-        return first;
-      });
-      gradient.fill_padding(0);
+      for_whole_vectors(
+          value.padded, ahead_.take<2, 2>(value.padded),
+          [=](i64 column) { return gate_gradients<kGate>(gradient(column), gate(column), value(column)); },
+          [=](i64 column, std::pair<Floats, Floats> both) {
+            store(value.values + column, both.first);
+            store(gradient.values + column, both.second);
+          });
     });
+    value.fill_padding(0);
+    gradient.fill_padding(0);
     write(slot, index, value);
   }
 
-  void through_gate_directly(i64 index) const {
+  [[gnu::flatten]] void through_gate_directly(i64 index) const {
     with_floating(stages_.combined, [&]<DType kType> {
+      constexpr int kItem = item_bytes(kType);
+      const i64 width = row_.width;
+      const i64 whole = width & -kLanes;
+      const DenseRow<kType> gradient{start_of(gradient_of(kResult), index)};
       const DenseRow<kType> gate{start_of(kInput, index)};
       const DenseRow<kType> value{start_of(kSecond, index)};
-      const DenseRow<kType> gradient{start_of(gradient_of(kResult), index)};
+      u8* const of_gate = start_of(gradient_of(kInput), index);
       u8* const of_value = start_of(gradient_of(kSecond), index);
       with_activation(stages_.gate, [&]<Activation kGate> {
-        write_row<kType>(Destination(pass_, gradient_of(kInput), index), [=](i64 column) {
-          const auto [first, second] = gate_gradients<kGate>(gradient(column), gate(column), value(column));
-          store_values<kType>(of_value + column * item_bytes(kType), second);
-          return first;
-        });
+        for_whole_vectors(
+            whole, ahead_.take<5, kItem>(width),
+            [=](i64 column) { return gate_gradients<kGate>(gradient(column), gate(column), value(column)); },
+            [=](i64 column, std::pair<Floats, Floats> both) {
+              store_values<kType>(of_gate + column * kItem, both.first);
+              store_values<kType>(of_value + column * kItem, both.second);
+            });
+        if (whole == width) return;
+        const i64 bytes = (width - whole) * kItem;
+        const auto last = [=](DenseRow<kType> row) {
+          const Ints items = load_bytes(row.start + whole * kItem, bytes);
+          return load_values<kType>(reinterpret_cast<const u8*>(&items));
+        };
+        const auto finish = [=](u8* row, Floats values) {
+          alignas(Floats) u8 items[sizeof(Floats)];
+          store_values<kType>(items, values);
+          store_bytes<kLanes * kItem>(row + whole * kItem, items, bytes);
+        };
+        const auto [first, second] = gate_gradients<kGate>(last(gradient), last(gate), last(value));
+        finish(of_gate, first);
+        finish(of_value, second);
       });
     });
   }
 
   /// Adds to the sums of the weight and bias, and returns the gradient of the norm's input as a function of the column.
-  template <NormKind kNorm, class Values>
-  [[nodiscard]] auto project(Statistics statistics, float inverse, const Values row, const Values gradient) const {
+  template <NormKind kNorm, int kItem, class Values>
+  [[nodiscard, gnu::flatten]] auto project(Statistics statistics, float inverse, const Values row,
+                                           const Values gradient) const {
     const RowBuffer weight = weight_;
-    const auto means = means_of(
-        row_, [=, weight_sums = sums_[kWeight], bias_sums = sums_[kBias]](i64 column, Floats& slope, Floats& level) {
-          const Floats normalized = statistics.normalized<Math, kNorm>(row(column));
-          const Floats incoming = gradient(column);
-          const Floats outgoing = incoming * weight(column);
-          if (weight_sums != nullptr)
-            store(weight_sums + column, load<Floats>(weight_sums + column) + incoming * normalized);
-          if (bias_sums != nullptr) store(bias_sums + column, load<Floats>(bias_sums + column) + incoming);
-          slope += outgoing * normalized;
-          if constexpr (kNorm == NormKind::layer) level += outgoing;
-        });
+    Sums sums;
+    sums.take(row_, [=, ahead = ahead_.take<2, kItem>(row_.width), weight_sums = sums_[kWeight],
+                     bias_sums = sums_[kBias]](i64 column, Floats& slope, Floats& level) {
+      if (column % kSumLanes == 0) ahead.template prefetch<kSumLanes>(column);
+      const Floats normalized = statistics.normalized<Math, kNorm>(row(column));
+      const Floats incoming = gradient(column);
+      const Floats outgoing = incoming * weight(column);
+      if (weight_sums != nullptr)
+        store(weight_sums + column, load<Floats>(weight_sums + column) + incoming * normalized);
+      if (bias_sums != nullptr) store(bias_sums + column, load<Floats>(bias_sums + column) + incoming);
+      slope += outgoing * normalized;
+      if constexpr (kNorm == NormKind::layer) level += outgoing;
+    });
+    const auto means = sums.means(Sums::share_of(row_.width));
     return [=, slope = means.first * statistics.unit(kNorm), level = means.second](i64 column) {
       return (gradient(column) * weight(column) - statistics.centred<Math, kNorm>(row(column)) * slope - level) *
              inverse;
@@ -126,14 +161,14 @@ class Backward : Worker {
     return row_start(pass_.arguments, stages_.outer_row_axes, slot, index);
   }
 
-  /// A norm or a gate alone, on dense rows of one dtype and of whole vectors, needs no buffers.
+  /// A norm or a gate alone, on dense rows of one dtype, needs no buffers.
   [[nodiscard]] bool is_direct() const {
     const auto plain = [&](Slot slot) {
       const Strip strip(pass_, slot, 0);
       return strip.type == stages_.combined && strip.stride == item_bytes(strip.type) && strip.folded == nullptr;
     };
-    if (row_.width != row_.padded || stages_.rotation.block != 0 || !plain(stages_.saved()) ||
-        !plain(gradient_of(kInput)) || !plain(gradient_of(kResult)))
+    if (stages_.rotation.block != 0 || !plain(stages_.saved()) || !plain(gradient_of(kInput)) ||
+        !plain(gradient_of(kResult)))
       return false;
     if (stages_.gate != Activation::none)
       return stages_.norm == NormKind::none && plain(kSecond) && plain(gradient_of(kSecond));
@@ -142,21 +177,36 @@ class Backward : Worker {
   }
   [[nodiscard]] bool modulates() const { return has(kOutputGate) || has(kAdaScale) || has(kAdaShift); }
 
+  template <NormKind kNorm, DType kType>
+  void through_norm_directly(i64 index, Statistics statistics) const {
+    using Dense = DenseRow<kType>;
+    using Padded = PaddedRow<kType>;
+    const bool adds = has(gradient_of(kSum));
+    const u8* const saved = start_of(stages_.saved(), index);
+    const u8* const incoming = start_of(gradient_of(kResult), index);
+    const u8* const of_sum = start_of(gradient_of(adds ? kSum : kResult), index);
+    const auto run = [&](const auto row, const auto gradient, const auto added) {
+      write_row<kType>(
+          strip(gradient_of(kInput), index), ahead_,
+          [=, result = project<kNorm, item_bytes(kType)>(statistics, statistics.inverse_rms, row, gradient)](
+              i64 column) { return adds ? result(column) + added(column) : result(column); });
+    };
+    const int width = row_.width;
+    if (width == row_.padded) return run(Dense{saved}, Dense{incoming}, Dense{of_sum});
+    constexpr u8 kZero[sizeof(float)] = {};
+    typename Padded::End ends[3];
+    // One of the row's own values keeps the padding's terms finite, for a zero to multiply.
+    run(Padded(saved, width, saved, ends[0]), Padded(incoming, width, kZero, ends[1]),
+        Padded(of_sum, width, kZero, ends[2]));
+  }
+
   template <NormKind kNorm>
   void through_norm(i64 index) const {
     const auto inverse = load<float>(start_of(kInverseRms, index));
     Statistics statistics{kNorm == NormKind::layer ? load<float>(start_of(kMean, index)) : 0.F, inverse};
-    if (direct_) {
-      return with_floating(stages_.combined, [&]<DType kType> {
-        const DenseRow<kType> row{start_of(stages_.saved(), index)};
-        const DenseRow<kType> gradient{start_of(gradient_of(kResult), index)};
-        const DenseRow<kType> of_sum{start_of(gradient_of(kSum), index)};
-        write_row<kType>(
-            Destination(pass_, gradient_of(kInput), index),
-            [=, adds = has(gradient_of(kSum)), result = project<kNorm>(statistics, inverse, row, gradient)](
-                i64 column) { return adds ? result(column) + of_sum(column) : result(column); });
-      });
-    }
+    if (direct_)
+      return with_floating(stages_.combined,
+                           [&]<DType kType> { through_norm_directly<kNorm, kType>(index, statistics); });
     read_combined(index);
     if (modulates()) {
       row_.assign([=, row = row_](i64 column) { return statistics.normalized<Math, kNorm>(row(column)); });
@@ -164,7 +214,7 @@ class Backward : Worker {
       through_modulation(index);
     }
     row_.fill_padding(statistics.mean);
-    const auto result = project<kNorm>(statistics, inverse, row_, second_);
+    const auto result = project<kNorm, 2>(statistics, inverse, row_, second_);
     if (stages_.gate == Activation::none && !has(kSum)) return write(kInput, index, result);
     second_.assign(result);
     through_first_stage(index);
@@ -191,13 +241,14 @@ class Backward : Worker {
   }
 
   float* sums_[kCodes] = {};
+  const bool cuts_ = may_cut() && stages_.norm == NormKind::none;
   const bool direct_ = is_direct();
 };
 
 }  // namespace
 
 void run_backward(const RowPass& pass, const RowRange& range) {
-  const Backward worker(pass, range);
+  Backward worker(pass, range);
   for_each_batch(range, 1, [&](i64 index, i64 /*count*/) { worker.run(index); });
 }
 

@@ -73,13 +73,14 @@ void copy_columns(u8* const* starts, int columns, u8* dense, i64 pitch, i64 rows
 template <class Item, class Column>
 void copy_band(Column column, u8* dense, i64 pitch, i64 rows, int width, bool inward) {
   constexpr int kSide = kSquareBytes / sizeof(Item);
-  constexpr int kColumnsAhead = 32;
+  constexpr int kColumnsAhead = 64;
   for (int first = 0; first < width; first += kSide) {
     const int columns = std::min(kSide, width - first);
     u8* starts[kSide] = {};
     for (int i = 0; i < columns; ++i) {
       starts[i] = column(first + i);
-      __builtin_prefetch(column(first + i + kColumnsAhead), 0, 2);
+      const u8* const ahead = column(first + i + kColumnsAhead);
+      for (i64 byte = 0; byte < rows * i64{sizeof(Item)}; byte += 64) __builtin_prefetch(ahead + byte, 0, 2);
     }
     (inward ? copy_columns<Item, true> : copy_columns<Item, false>)(starts, columns, dense + first * sizeof(Item),
                                                                     pitch, rows);

@@ -1,7 +1,7 @@
 // Sylvester matrices, by butterflies from the shortest distance up.
 #pragma once
 
-#include "src/cpu/row_io.h"
+#include "src/cpu/row_values.h"
 
 namespace preamp::cpu::PREAMP_ISA {
 

@@ -12,7 +12,7 @@ class Forward : Worker {
  public:
   Forward(const RowPass& pass, const RowRange& range) : Worker(pass, range) {
     for (i64 place = 0; place < batch_rows(); ++place) {
-      batch_[place] = {row_.values + place * row_.padded, row_.width, row_.padded};
+      batch_[place] = {row_.values + place * row_.padded, row_.width, row_.padded, &ahead_};
       batch_[place].fill_padding(0);
     }
   }
@@ -21,20 +21,43 @@ class Forward : Worker {
     return at_most(at_least(kBatchFloats / at_least(row_.padded, 1), 1), kMostBatchRows);
   }
 
-  [[nodiscard]] int run(i64 first, i64 count) const {
+  [[nodiscard]] int run(i64 first, i64 count) {
+    ahead_.begin(first, count);
+    Measured measured[kMostBatchRows];
+    if (!cuts_) return run_stages(first, count, measured);
+    if (normalizes_) measure_segments(first, measured[0]);
+    int amax = 0;
+    for_each_segment([&] {
+      batch_[0] = row_;
+      amax = at_least(amax, run_stages(first, 1, measured));
+    });
+    return amax;
+  }
+
+ private:
+  static constexpr int kMostBatchRows = 16;
+
+  int run_stages(i64 first, i64 count, Measured* measured) const {
     const auto each = [&](auto stage) {
       for (i64 place = 0; place < count; ++place) stage(first + place, batch_[place], place);
     };
     if (stages_.task == Task::dequantize) {
-      each([&](i64 index, const RowBuffer&, i64) { dequantize(pass_, index, row_, third_.values, range_.global); });
+      each([&](i64 index, const RowBuffer&, i64) {
+        dequantize({pass_, index, begin_, row_}, third_.values, range_.global);
+      });
       return 0;
     }
-    if (!rotates_input_) each([&](i64 index, const RowBuffer& row, i64) { combine(index, row); });
-    if (normalizes_) {
-      Measured measured[kMostBatchRows];
-      each([&](i64, const RowBuffer& row, i64 place) { measured[place].measure(stages_, pass_.arguments.eps, row); });
-      each([&](i64 index, const RowBuffer& row, i64 place) { normalize(index, row, measured[place]); });
+    if (cuts_ && normalizes_) {
+      combine_again(first, measured[0]);
+    } else if (!rotates_input_) {
+      each([&](i64 index, const RowBuffer& row, i64) { combine(index, row); });
     }
+    if (normalizes_ && !cuts_) {
+      measure(
+          stages_, pass_.arguments.eps, measured, count, [&](i64 place, auto visit) { visit(batch_[place]); },
+          [&](i64 place) { measured[place].rescale(batch_[place]); });
+    }
+    if (normalizes_) each([&](i64 index, const RowBuffer& row, i64 place) { normalize(index, row, measured[place]); });
     if (has(kOutputGate)) {
       each([&](i64 index, const RowBuffer& row, i64) {
         apply_gate(stages_.output_gate, read(second_, kOutputGate, index), row,
@@ -43,28 +66,55 @@ class Forward : Worker {
     }
     if (rotates_) {
       each([&](i64 index, const RowBuffer& row, i64) {
-        const Strip input(pass_, kInput, index);
+        const Strip input = strip(kInput, index);
         rotate(row, emitter(index, row, stages_.result, true), rotates_input_ ? &input : nullptr);
       });
     }
     if (has(kResult) && !last_stage_writes_)
-      each([&](i64 index, const RowBuffer& row, i64) { row.copy_to(Destination(pass_, kResult, index)); });
-    if (has(kCodes)) {
-      each([&](i64 index, const RowBuffer& row, i64 place) {
-        find_scales(pass_, index, stages_.quantizer.square != 0 ? peaks_of_square(index) : row,
-                    third_.values + place * row.padded, range_.global);
-      });
-      each([&](i64 index, const RowBuffer& row, i64 place) {
-        write_codes(pass_, index, row, third_.values + place * row.padded);
-      });
-    }
+      each([&](i64 index, const RowBuffer& row, i64) { row.copy_to(strip(kResult, index)); });
+    if (has(kCodes)) quantize(first, count);
     int amax = 0;
     if (stages_.folds_amax != 0) each([&](i64, const RowBuffer& row, i64) { amax = at_least(amax, amax_of(row)); });
     return amax;
   }
 
- private:
-  static constexpr int kMostBatchRows = 16;
+  void measure_segments(i64 index, Measured& measured) {
+    bool is_first = true;
+    const auto segments = [&](i64, auto visit) {
+      for_each_segment([&] {
+        is_first ? combine(index, row_) : combine_again(index, measured);
+        visit(row_);
+      });
+      is_first = false;
+    };
+    measure(stages_, pass_.arguments.eps, &measured, 1, segments, [](i64) {});
+  }
+
+  /// A sum that has been stored may have replaced one of its terms.
+  void combine_again(i64 index, const Measured& measured) const {
+    has(kSum) ? static_cast<void>(read(row_, kSum, index)) : combine(index, row_);
+    measured.rescale(row_);
+  }
+
+  /// The scales of a batch lie side by side, so that short rows share their divisions.
+  void quantize(i64 first, i64 count) const {
+    const Quantizer quantizer = stages_.quantizer;
+    float* const multipliers = third_.values;
+    float* const codes = spare_.values;
+    multipliers[0] = range_.global;
+    const i64 groups = quantizer.format == FormatKind::fp8_tensor ? 0 : blocks_per_row(quantizer.format, row_.width);
+    if (groups != 0) {
+      for (i64 place = 0; place < count; ++place) {
+        find_maxima(quantizer.format, quantizer.square != 0 ? peaks_of_square(first + place) : batch_[place],
+                    multipliers + place * groups);
+      }
+      find_scales(quantizer, count * groups, range_.global, multipliers, codes);
+      for (i64 place = 0; place < count; ++place)
+        write_scales({pass_, first + place, begin_, batch_[place]}, codes + place * groups);
+    }
+    for (i64 place = 0; place < count; ++place)
+      write_codes({pass_, first + place, begin_, batch_[place]}, multipliers + place * groups);
+  }
 
   /// Each column's largest magnitude, over the rows of this one's square blocks. No stage comes before those.
   [[nodiscard]] RowBuffer peaks_of_square(i64 index) const {
@@ -74,7 +124,7 @@ class Forward : Worker {
     const RowPass& whole = range_.bands != nullptr ? range_.bands->original() : pass_;
     const RowBuffer peaks = fill(fourth_, 0);
     for (i64 row = top; row < at_most(top + height, valid_rows(stages_, pass_.arguments)); ++row) {
-      read_floats(Strip(whole, kInput, row), second_.values);
+      read_floats(Strip(whole, kInput, row), ahead_, second_.values);
       peaks.assign([=, other = second_](i64 column) {
         return from_bits<Floats>(larger(to_bits(peaks(column)), magnitude_bits(other(column))));
       });
@@ -84,21 +134,19 @@ class Forward : Worker {
 
   /// Rounds a stage's values, which are a function of the column, into the row or else into the result.
   struct Emitter {
-    const RowPass& pass;
-    i64 index;
-    const RowBuffer& row;
+    Segment at;
     DType type;
     bool writes;
 
     template <class Produce>
     void operator()(const Produce& produce) const {
-      if (writes) return write_floats(Destination(pass, kResult, index), produce);
-      row.assign_as(type, produce);
+      if (writes) return write_floats(at.strip(kResult), *at.row.ahead, produce);
+      at.row.assign_as(type, produce);
     }
   };
 
   [[nodiscard]] Emitter emitter(i64 index, const RowBuffer& row, DType type, bool is_last) const {
-    return {pass_, index, row, type, is_last && last_stage_writes_};
+    return {{pass_, index, begin_, row}, type, is_last && last_stage_writes_};
   }
 
   void combine(i64 index, const RowBuffer& row) const {
@@ -109,13 +157,13 @@ class Forward : Worker {
     }
     if (!has(kSecond)) return;
     if (has(kResidualGate)) multiply(row, read(second_, kResidualGate, index));
-    const Strip residual(pass_, kSecond, index);
+    const Strip residual = strip(kSecond, index);
     with_floating(residual.type, [&]<DType kType> {
-      read_row<kType>(residual, [row](i64 column, Floats values) {
+      read_row<kType>(residual, ahead_, [row](i64 column, Floats values) {
         store(row.values + column, round_to<kType>(row(column) + values));
       });
     });
-    if (has(kSum)) row.copy_to(Destination(pass_, kSum, index));
+    if (has(kSum)) row.copy_to(strip(kSum, index));
   }
 
   void normalize(i64 index, const RowBuffer& row, const Measured& measured) const {
@@ -140,6 +188,10 @@ class Forward : Worker {
   const bool gates_ = stages_.gate != Activation::none;
   const bool normalizes_ = stages_.norm != NormKind::none;
   const bool rotates_ = stages_.rotation.block != 0;
+  // Each sum of a norm reads the row again, and would compute a gate again.
+  const bool cuts_ = may_cut() && !(gates_ && normalizes_) &&
+
+                     !scales_rows(stages_.quantizer.format) && stages_.quantizer.square == 0;
   const bool rotates_input_ =
       !normalizes_ && !has(kSecond) && rotates_directly(stages_.rotation, Strip(pass_, kInput, 0));
   const bool last_stage_writes_ =
@@ -149,7 +201,7 @@ class Forward : Worker {
 }  // namespace
 
 int run_forward(const RowPass& pass, const RowRange& range) {
-  const Forward worker(pass, range);
+  Forward worker(pass, range);
   int amax = 0;
   for_each_batch(range, worker.batch_rows(),
                  [&](i64 first, i64 count) { amax = at_least(amax, worker.run(first, count)); });
@@ -158,7 +210,8 @@ int run_forward(const RowPass& pass, const RowRange& range) {
 
 void zero_padding_rows(const RowPass& pass) {
   const i64 rows = pass.arguments.scale_rows;
-  for (i64 row = rows; row < padded_rows(pass.stages.quantizer.layout, rows); ++row) RowScales(pass, row).zero_row();
+  for (i64 row = rows; row < padded_rows(pass.stages.quantizer.layout, rows); ++row)
+    RowScales(pass, row, 0, pass.stages.width).zero_row();
 }
 
 }  // namespace preamp::cpu::PREAMP_ISA

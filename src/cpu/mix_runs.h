@@ -1,12 +1,12 @@
 // Multiplies the runs of each block by a small matrix. The order of each sum is the same for every vector size.
 #pragma once
 
-#include "src/cpu/row_io.h"
+#include "src/cpu/row_values.h"
 
 namespace preamp::cpu::PREAMP_ISA {
 
 /// Terms are added this many at a time, and then those sums, since one long sum in float32 would lose digits.
-inline constexpr int kSegment = 40;
+inline constexpr int kTermsTogether = 40;
 
 /// Four runs give 16 sums with signs, of which each result then takes one: a quarter of the additions.
 template <int kVectors>
@@ -43,7 +43,7 @@ class SignedSums {
   }
 
  private:
-  Floats sums_[kSegment / kRunsPerPattern * 16][kVectors];
+  Floats sums_[kTermsTogether / kRunsPerPattern * 16][kVectors];
 };
 
 /// A vector is a part of one run. With a single segment, `to` may be `from`.
@@ -52,8 +52,8 @@ void mix_long_runs(const Rotator rotator, const RowBuffer from, const RowBuffer 
   const i64 run = rotator.run();
   const i64 pitch = rotator.factor / kRunsPerPattern;
   SignedSums<kVectors> sums;
-  for (i64 first = 0; first < rotator.factor; first += kSegment) {
-    const auto groups = static_cast<int>(at_most(rotator.factor - first, kSegment) / kRunsPerPattern);
+  for (i64 first = 0; first < rotator.factor; first += kTermsTogether) {
+    const auto groups = static_cast<int>(at_most(rotator.factor - first, kTermsTogether) / kRunsPerPattern);
     with_constant<1, 2, 3, 4, 5, 6, 7, 8, 9, 10>(groups, [&]<int kGroups> {
       for (i64 block = 0; block < from.width; block += rotator.block) {
         for (i64 column = block; column < block + run; column += i64{kVectors} * kLanes) {
@@ -74,9 +74,9 @@ PREAMP_INLINE void mix_vectors(const Rotator rotator, const float* from, float* 
   const i64 block = rotator.block;
   const i64 pitch = coefficient_pitch(rotator.block);
   Floats total[kBlocks] = {};
-  for (i64 first = 0; first < rotator.factor; first += kSegment) {
+  for (i64 first = 0; first < rotator.factor; first += kTermsTogether) {
     Floats sum[kBlocks] = {};
-    for (i64 term = first; term < at_most(first + kSegment, rotator.factor); ++term) {
+    for (i64 term = first; term < at_most(first + kTermsTogether, rotator.factor); ++term) {
       const auto weights = load<Floats>(coefficients + term * pitch + at);
       PREAMP_UNROLL
       for (int b = 0; b < kBlocks; ++b)
@@ -112,20 +112,20 @@ inline RowBuffer mix_runs(const Rotator& rotator, const RowBuffer row, const Row
     });
     return spare;
   }
-  const RowBuffer result = rotator.factor <= kSegment ? row : spare;
+  const RowBuffer result = rotator.factor <= kTermsTogether ? row : spare;
   rotator.run() == kLanes ? mix_long_runs<1>(rotator, row, result, matrix)
                           : mix_long_runs<2>(rotator, row, result, matrix);
   return result;
 }
 
 /// A caller's matrix in the form of a table of coefficients.
-inline void read_coefficients(const RowPass& pass, float* coefficients) {
+inline void read_coefficients(const RowPass& pass, Lookahead& ahead, float* coefficients) {
   const int order = pass.stages.rotation.factor;
   const RowArguments& arguments = pass.arguments;
   for (i64 term = 0; term < order; ++term) {
     const Strip column(const_cast<u8*>(arguments.matrix) + term * arguments.matrix_stride[1],
                        arguments.matrix_stride[0], order, pass.stages.rotation.matrix);
-    read_floats(column, coefficients + term * coefficient_pitch(order));
+    read_floats(column, ahead, coefficients + term * coefficient_pitch(order));
   }
 }
 

@@ -2,8 +2,7 @@
 #pragma once
 
 #include "numerics/moments.h"
-#include "src/cpu/row_io.h"
-#include "src/cpu/rows.h"
+#include "src/cpu/row_values.h"
 
 namespace preamp::cpu::PREAMP_ISA {
 
@@ -21,57 +20,43 @@ PREAMP_INLINE float fold(Runs& total) {
   return (total[0][0] + total[0][2]) + (total[0][1] + total[0][3]);
 }
 
-/// Of the terms that `add(column, first, second)` adds to two sums. Segments of a row add up in float64, so that the
-/// error does not grow with the width.
-template <class Add>
-[[gnu::flatten]] std::pair<float, float> means_of(const RowBuffer row, Add add) {
-  constexpr i64 kSegment = 4096;
-  double totals[2] = {};
-  for (i64 begin = 0; begin < row.padded; begin += kSegment) {
-    Runs first = {};
-    Runs second = {};
-    for (i64 column = begin, end = at_most(begin + kSegment, row.padded); column < end; column += kSumLanes) {
-      PREAMP_UNROLL
-      for (i64 v = 0; v < kSumLanes / kLanes; ++v) add(column + v * kLanes, first[v], second[v]);
+/// Two sums over a row. Its segments add up in float64, so that the error does not grow with the width.
+class Sums {
+ public:
+  /// Takes in the terms that `add(column, first, second)` adds, for a row or its next segment.
+  template <class Add>
+  PREAMP_INLINE void take(const RowBuffer row, Add add) {
+    for (i64 begin = 0; begin < row.padded; begin += kSegment) {
+      Runs first = {};
+      Runs second = {};
+      for (i64 column = begin, end = at_most(begin + kSegment, row.padded); column < end; column += kSumLanes) {
+        PREAMP_UNROLL
+        for (i64 v = 0; v < kSumLanes / kLanes; ++v) add(column + v * kLanes, first[v], second[v]);
+      }
+      first_ += fold(first);
+      second_ += fold(second);
     }
-    totals[0] += fold(first);
-    totals[1] += fold(second);
   }
-  const double share = 1. / at_least(row.width, 1);
-  return {static_cast<float>(totals[0] * share), static_cast<float>(totals[1] * share)};
-}
 
-template <class Term>
-float mean_of(const RowBuffer& row, Term term) {
-  return means_of(row, [=](i64 column, Floats& sum, Floats& /*unused*/) { sum += term(column); }).first;
-}
+  static double share_of(int width) { return 1. / at_least(width, 1); }
 
-inline Moments moments_of(const Stages& stages, const RowBuffer& row) {
-  if (stages.norm == NormKind::rms) return {0, 0, mean_of(row, [=](i64 column) { return row(column) * row(column); })};
-  const float mean = mean_of(row, row);
-  row.fill_padding(mean);
-  const auto [square, deviation] = means_of(row, [=](i64 column, Floats& squares, Floats& deviations) {
-    squares += (row(column) - mean) * (row(column) - mean);
-    deviations += row(column) - mean;
-  });
-  row.fill_padding(0);
-  return corrected_moments(mean, corrects_mean(stages.norm, stages.combined) ? deviation : 0.F, square, 1);
-}
+  [[nodiscard]] std::pair<float, float> means(double share) const {
+    return {static_cast<float>(first_ * share), static_cast<float>(second_ * share)};
+  }
+
+ private:
+  double first_ = 0;
+  double second_ = 0;
+};
 
 /// Of a row that has been multiplied by `factor`.
 struct Measured {
   Moments moments;
-  float factor = 1.F;
-  float inverse_rms = 0;
+  float factor;
+  float inverse_rms;
 
-  void measure(const Stages& stages, float eps, const RowBuffer& row) {
-    moments = moments_of(stages, row);
-    if (needs_rescue(moments, eps)) {
-      factor = rescue_factor(moments, eps);
-      row.assign([row, by = factor](i64 column) { return row(column) * by; });
-      moments = moments_of(stages, row);
-    }
-    inverse_rms = 1.F / __builtin_sqrtf(regularized_variance(moments, eps * factor * factor));
+  void rescale(const RowBuffer& row) const {
+    if (factor != 1.F) row.assign([row, by = factor](i64 column) { return row(column) * by; });
   }
 
   [[nodiscard]] Statistics statistics() const { return statistics_of(moments, inverse_rms, factor); }
@@ -80,5 +65,53 @@ struct Measured {
     return (values - moments.mean - moments.correction) * inverse_rms;
   }
 };
+
+/// Of rows `begin` to `end` of a batch. `parts(place, visit)` calls `visit` with one of them, or with each of its
+/// segments.
+template <class Parts>
+[[gnu::noinline]] void find_moments(const Stages& stages, Measured* rows, i64 begin, i64 end, const Parts& parts) {
+  const double share = Sums::share_of(stages.width);
+  const bool centres = stages.norm == NormKind::layer;
+  for (i64 place = begin; place < end; ++place) {
+    Sums sums;
+    parts(place, [&](const RowBuffer row) {
+      if (centres) return sums.take(row, [=](i64 column, Floats& sum, Floats& /*unused*/) { sum += row(column); });
+      sums.take(row, [=](i64 column, Floats& sum, Floats& /*unused*/) { sum += row(column) * row(column); });
+    });
+    const float mean = sums.means(share).first;
+    rows[place].moments = centres ? Moments{mean, 0, 0} : Moments{0, 0, mean};
+  }
+  for (i64 place = begin; place < end && centres; ++place) {
+    const float mean = rows[place].moments.mean;
+    Sums sums;
+    parts(place, [&](const RowBuffer row) {
+      row.fill_padding(mean);
+      sums.take(row, [=](i64 column, Floats& squares, Floats& deviations) {
+        squares += (row(column) - mean) * (row(column) - mean);
+        deviations += row(column) - mean;
+      });
+      row.fill_padding(0);
+    });
+    const auto [square, deviation] = sums.means(share);
+    rows[place].moments =
+        corrected_moments(mean, corrects_mean(stages.norm, stages.combined) ? deviation : 0.F, square, 1);
+  }
+}
+
+/// If a row needs a factor, this calls `rescued(place)`, after which its parts must have been through `rescale`.
+template <class Parts, class Rescued>
+void measure(const Stages& stages, float eps, Measured* rows, i64 count, Parts parts, Rescued rescued) {
+  for (i64 place = 0; place < count; ++place) rows[place].factor = 1.F;
+  find_moments(stages, rows, 0, count, parts);
+  for (i64 place = 0; place < count; ++place) {
+    Measured& row = rows[place];
+    if (needs_rescue(row.moments, eps)) {
+      row.factor = rescue_factor(row.moments, eps);
+      rescued(place);
+      find_moments(stages, rows, place, place + 1, parts);
+    }
+    row.inverse_rms = 1.F / __builtin_sqrtf(regularized_variance(row.moments, eps * row.factor * row.factor));
+  }
+}
 
 }  // namespace preamp::cpu::PREAMP_ISA

@@ -1,7 +1,7 @@
 // The last stage, and its inverse.
 #pragma once
 
-#include "src/cpu/row_io.h"
+#include "src/cpu/row_values.h"
 
 namespace preamp::cpu::PREAMP_ISA {
 
@@ -43,15 +43,21 @@ PREAMP_INLINE Ints block_maxima(const RowBuffer& row, i64 first) {
   }
 }
 
-/// The scales of one row.
+/// The scales of `width` columns of a row. They begin at a multiple of four blocks.
 class RowScales {
  public:
-  RowScales(const RowPass& pass, i64 scale_row)
-      : layout_(pass.stages.quantizer.layout),
-        item_(item_bytes(scale_type(pass.stages.quantizer))),
-        blocks_(blocks_per_row(pass.stages.quantizer.format, pass.stages.width)),
-        rows_(pass.arguments.scale_rows),
-        start_(pass.arguments.scales + scale_row_offset(layout_, scale_row, blocks_) * item_) {}
+  PREAMP_INLINE RowScales(const RowPass& pass, i64 scale_row, int begin, int width)
+      : RowScales(pass, pass.stages.quantizer, scale_row, begin, width) {}
+
+  PREAMP_INLINE RowScales(const RowPass& pass, Quantizer quantizer, i64 scale_row, int begin, int width)
+      : item_(scale_type(quantizer) == DType::float32 ? 4 : 1),
+        blocks_(blocks_per_row(quantizer.format, width)),
+        padded_(padded_blocks(quantizer.layout, blocks_)),
+        pitch_(scale_block_offset(quantizer.layout, item_ == 1 ? 4 : 1, pass.arguments.scale_rows) * item_),
+        start_(pass.arguments.scales +
+               scale_row_offset(quantizer.layout, scale_row, blocks_per_row(quantizer.format, pass.stages.width)) *
+                   item_ +
+               block_of(quantizer.format, begin) * item_ / 4 * pitch_) {}
 
   [[nodiscard]] int blocks() const { return blocks_; }
 
@@ -65,7 +71,7 @@ class RowScales {
   /// Writes the scales from block `first` on, and zeros for any padding blocks among them.
   PREAMP_INLINE void write(int first, Ints codes) const {
     const Ints block = first + lane_indices();
-    const int count = at_least(at_most(padded_blocks(layout_, blocks_) - first, kLanes), 0);
+    const int count = at_least(at_most(padded_ - first, kLanes), 0);
     u8 bytes[sizeof(Ints)] = {};
     codes = block < blocks_ ? codes : Ints{};
     item_ == 1 ? store_codes<8>(bytes, codes) : store(bytes, codes);
@@ -77,23 +83,22 @@ class RowScales {
   }
 
  private:
-  [[nodiscard]] u8* address(int block) const { return start_ + scale_block_offset(layout_, block, rows_) * item_; }
-
   template <bool kWrites>
   PREAMP_INLINE void move(u8* bytes, int first, int count) const {
     const auto copy = [](u8* own, u8* stored, std::size_t size) {
       std::memcpy(kWrites ? stored : own, kWrites ? own : stored, size);
     };
     // Four bytes are adjacent in every layout, but a linear row of one-byte scales may end sooner.
-    const int whole = count * item_ / 4;
-    for (int word = 0; word < whole; ++word) copy(bytes + 4L * word, address(first + word * (item_ == 1 ? 4 : 1)), 4);
-    for (int byte = 4 * whole; byte < count; ++byte) copy(bytes + byte, address(first + byte), 1);
+    u8* word = start_ + static_cast<u32>(first * item_) / 4 * pitch_;
+    int byte = 0;
+    for (; byte + 4 <= count * item_; byte += 4, word += pitch_) copy(bytes + byte, word, 4);
+    for (; byte < count * item_; ++byte) copy(bytes + byte, word + byte % 4, 1);
   }
 
-  ScaleLayout layout_;
   int item_;
   int blocks_;
-  i64 rows_;
+  int padded_;
+  i64 pitch_;  // between words of four bytes
   u8* start_;
 };
 
@@ -102,21 +107,30 @@ inline int block_shift(FormatKind format) {
   return block_length(format) == 0 ? 31 : __builtin_ctz(block_length(format));
 }
 
-template <FormatKind kFormat>
-void scale_groups(float* multipliers, Quantizer quantizer, const RowBuffer row, const RowScales scales, bool writes,
-                  float global) {
-  quantizer.format = kFormat;
-  for (int first = 0; first < scales.blocks(); first += kLanes) {
-    Ints amax;
-    if constexpr (scales_rows(kFormat)) {
-      amax = splat<Ints>(amax_of(row));
-    } else {
-      amax = block_maxima<block_length(kFormat)>(row, first);
-    }
-    const Scale<Floats> scale = group_scale<SoftwareE4m3>(quantizer, from_bits<Floats>(amax), global);
+/// Stores the largest magnitude of each of the row's groups, and then up to a vector of anything.
+inline void find_maxima(FormatKind format, const RowBuffer row, float* maxima) {
+  if (scales_rows(format)) return store(maxima, amax_of(row));
+  with_constant<16, 32, 128>(block_length(format), [&]<int kLength> {
+    for (i64 first = 0; first * kLength < row.padded; first += kLanes)
+      store(maxima + first, block_maxima<kLength>(row, first));
+  });
+}
+
+/// Turns the groups' maxima into their multipliers, and gives the codes of their scales. `global` is the tensor-wide
+/// multiplier.
+inline void find_scales(const Quantizer quantizer, i64 groups, float global, float* multipliers, float* codes) {
+  for (i64 first = 0; first < groups; first += kLanes) {
+    const Scale<Floats> scale = group_scale<SoftwareE4m3>(quantizer, load<Floats>(multipliers + first), global);
     store(multipliers + first, scale.multiplier);
-    if (writes) scales.write(first, scale.code);
+    store(codes + first, scale.code);
   }
+}
+
+inline void write_scales(const Segment& at, const float* codes) {
+  const Stages& stages = at.pass.stages;
+  if (scale_height(stages.quantizer) != 1 && at.index % scale_height(stages.quantizer) != 0) return;
+  const RowScales scales(at.pass, scale_row_of(stages, at.pass.arguments, at.index), at.begin, at.row.width);
+  for (int first = 0; first < scales.blocks(); first += kLanes) scales.write(first, load<Ints>(codes + first));
 }
 
 /// The noise of the 64 elements from a multiple of that.
@@ -131,60 +145,57 @@ inline void draw_noise(int* noise, u64 stream, i64 row, u32 first) {
   }
 }
 
-inline void write_randomly(const RowPass& pass, i64 index, const RowBuffer row, const float* multipliers) {
+inline void write_randomly(const Segment& at, const float* multipliers) {
+  const RowPass& pass = at.pass;
+  const RowBuffer row = at.row;
   constexpr int kDrawn = 2 * kRandomPairDistance;
   const u64 stream = random_stream(pass.stages, pass.arguments);
   const int shift = block_shift(pass.stages.quantizer.format);
   int noise[kDrawn];
-  for_each_vector<DType::float4_e2m1x2>(Destination(pass, kCodes, index), [&](i64 column, u8* memory) {
-    if (column % kDrawn == 0) draw_noise(noise, stream, index, column);
+  const auto produce = [&](i64 column) {
+    if (column % kDrawn == 0) draw_noise(noise, stream, at.index, at.begin + column);
     const auto multiplier = splat<Floats>(multipliers[column >> shift]);
     const Ints codes = round_randomly(row(column), multiplier, load<Ints>(noise + column % kDrawn));
-    store_codes<4>(memory, multiplier == multiplier ? codes : Ints{});
-  });
+    return multiplier == multiplier ? codes : Ints{};
+  };
+  store_row<DType::float4_e2m1x2>(at.strip(kCodes), *row.ahead, produce,
+                                  [](u8* memory, Ints codes) { store_codes<4>(memory, codes); });
 }
 
-/// Stores the scales of a row, which come from `measured`, and gives the `multipliers` of its groups.
-/// `tensor_multiplier` comes from the tensor-wide scale, for formats that have one.
-inline void find_scales(const RowPass& pass, i64 index, const RowBuffer measured, float* multipliers,
-                        float tensor_multiplier) {
+inline void write_codes(const Segment& at, const float* multipliers) {
+  const RowPass& pass = at.pass;
+  const RowBuffer row = at.row;
   const Quantizer quantizer = pass.stages.quantizer;
-  multipliers[0] = tensor_multiplier;
-  with_constant<FormatKind::fp8_row, FormatKind::int8_row, FormatKind::fp8_1x128, FormatKind::mxfp8, FormatKind::mxfp4,
-                FormatKind::nvfp4, FormatKind::fp8_128x128>(quantizer.format, [&]<FormatKind kFormat> {
-    scale_groups<kFormat>(multipliers, quantizer, measured,
-                          RowScales(pass, scale_row_of(pass.stages, pass.arguments, index)),
-                          scale_height(quantizer) == 1 || index % scale_height(quantizer) == 0, tensor_multiplier);
-  });
-}
-
-inline void write_codes(const RowPass& pass, i64 index, const RowBuffer row, const float* multipliers) {
-  const Quantizer quantizer = pass.stages.quantizer;
-  if (pass.stages.stochastic != 0) return write_randomly(pass, index, row, multipliers);
+  if (pass.stages.stochastic != 0) return write_randomly(at, multipliers);
   const int shift = block_shift(quantizer.format);
   const bool keeps_nan = keeps_nan_codes(pass.stages);
-  const Destination codes(pass, kCodes, index);
+  const Strip codes = at.strip(kCodes);
   with_element(quantizer.element, [&]<DType kElement> {
     if (keeps_nan) {
       // Adding x * 0 turns an infinity to NaN and changes nothing else.
-      write_row<kElement>(codes, [=, multiplier = multipliers[0]](i64 column) {
+      write_row<kElement>(codes, *row.ahead, [=, multiplier = multipliers[0]](i64 column) {
         return (row(column) + row(column) * 0.F) * multiplier;
       });
     } else {
-      write_row<kElement>(codes, [=](i64 column) {
-        const auto multiplier = splat<Floats>(multipliers[column >> shift]);
-        return multiplier == multiplier ? row(column) * multiplier : Floats{};
-      });
+      store_row<kElement>(
+          codes, *row.ahead,
+          [=](i64 column) {
+            const auto multiplier = splat<Floats>(multipliers[column >> shift]);
+            return multiplier == multiplier ? row(column) * multiplier : Floats{};
+          },
+          [](u8* memory, Floats values) { store_numbers<kElement>(memory, values); });
     }
   });
 }
 
 /// `factors` is scratch.
-inline void dequantize(const RowPass& pass, i64 index, const RowBuffer row, float* factors, float global) {
+inline void dequantize(const Segment& at, float* factors, float global) {
+  const RowPass& pass = at.pass;
+  const RowBuffer& row = at.row;
   const FormatKind format = pass.stages.quantizer.format;
   factors[0] = 1.F;
   if (format != FormatKind::fp8_tensor) {
-    const RowScales scales(pass, scale_row_of(pass.stages, pass.arguments, index));
+    const RowScales scales(pass, scale_row_of(pass.stages, pass.arguments, at.index), at.begin, row.width);
     with_constant<DType::float32, DType::float8_e8m0, DType::float8_e4m3>(
         scale_type(pass.stages.quantizer), [&]<DType kType> {
           for (int first = 0; first < scales.blocks(); first += kLanes)
@@ -192,13 +203,13 @@ inline void dequantize(const RowPass& pass, i64 index, const RowBuffer row, floa
         });
   }
   const int shift = block_shift(format);
-  const Strip codes(pass, kCodes, index);
+  const Strip codes = at.strip(kCodes);
   with_element(codes.type, [&]<DType kElement> {
-    read_row<kElement>(codes, [=](i64 column, Floats values) {
-      store(row.values + column, values * factors[column >> shift] * global);
+    read_row<kElement>(codes, *row.ahead, [=, decoded = row.values](i64 column, Floats values) {
+      store(decoded + column, values * factors[column >> shift] * global);
     });
   });
-  write_floats(Destination(pass, kResult, index), row);
+  write_floats(at.strip(kResult), *row.ahead, row);
 }
 
 }  // namespace preamp::cpu::PREAMP_ISA

@@ -1,10 +1,8 @@
 // Reads and writes one row of an operand, a vector at a time.
 #pragma once
 
-#include <array>
-
-#include "kernels/row_pass.h"
-#include "src/cpu/simd.h"
+#include "src/cpu/convert.h"
+#include "src/cpu/lookahead.h"
 
 namespace preamp::cpu::PREAMP_ISA {
 
@@ -46,6 +44,12 @@ struct Strip {
         slot(slot),
         folded(is_folded(pass.stages, pass.arguments, slot) ? &pass : nullptr) {}
 
+  /// Some columns of a row that is not folded, or else all.
+  PREAMP_INLINE Strip(const RowPass& pass, Slot slot, i64 row, int begin, int columns) : Strip(pass, slot, row) {
+    start += (elements_per_item(type) == 1 ? begin : begin / 2) * stride;
+    width = columns;
+  }
+
   /// One that belongs to no slot.
   PREAMP_INLINE Strip(u8* start, i64 stride, int width, DType type)
       : start(start), stride(stride), width(width), type(type), slot(kInput), folded(nullptr) {}
@@ -57,40 +61,6 @@ struct Strip {
     if (folded == nullptr) return true;
     const i64 run = folded->arguments.outer[folded->stages.outer_row_axes].inner_size;
     return item % run + count <= run;
-  }
-};
-
-/// The next row of an input. A wide one would leave the cache before its turn, so this one stands in for it.
-struct Upcoming {
-  const u8* start;
-  i64 stride;
-
-  PREAMP_INLINE Upcoming(const RowPass& pass, int place, i64 row) {
-    const Slot slot = input(pass.stages, place);
-    start = row_start(pass.arguments, pass.stages.outer_row_axes, slot, pass.stages.width <= 65536 ? row + 1 : row);
-    stride = pass.arguments.column_stride[slot];
-  }
-
-  /// The input that a pass reads at this place in its order, or else an earlier one.
-  PREAMP_INLINE static Slot input(const Stages& stages, int place) {
-    const auto or_else = [&](Slot slot, Slot otherwise) { return stages.has(slot) ? slot : otherwise; };
-    if (stages.task == Task::dequantize) return kCodes;
-    if (stages.task != Task::backward) return place == 0 ? kInput : or_else(place == 1 ? kSecond : kOutputGate, kInput);
-    if (place < 2) return place == 0 ? gradient_of(kResult) : stages.saved();
-    return or_else(gradient_of(kSum), or_else(stages.gate != Activation::none ? kSecond : kOutputGate, stages.saved()));
-  }
-};
-
-/// A row to write. Writing is the longest step and reads no memory, so it prefetches the next row's inputs.
-struct Destination : Strip {
-  std::array<Upcoming, 3> inputs;
-
-  PREAMP_INLINE Destination(const RowPass& pass, Slot slot, i64 row)
-      : Strip(pass, slot, row), inputs{Upcoming(pass, 0, row), Upcoming(pass, 1, row), Upcoming(pass, 2, row)} {}
-
-  PREAMP_INLINE void prefetch(i64 column) const {
-    PREAMP_UNROLL
-    for (const Upcoming& input : inputs) __builtin_prefetch(input.start + column * input.stride, 0, 2);
   }
 };
 
@@ -112,89 +82,71 @@ PREAMP_INLINE void move_vector(const Strip strip, i64 column, bool reads, bool w
   for (i64 i = 0; i < items && writes && !adjacent; ++i) std::memcpy(address(i), copy + i * kItem, kItem);
 }
 
-/// The same for each vector of a row.
-template <DType kType, class Row, class Direct>
-PREAMP_INLINE void for_each_vector(const Row strip, Direct direct) {
-  constexpr bool kWrites = std::is_same_v<Row, Destination>;
-  constexpr int kItem = item_bytes(kType);
-  constexpr int kGroup = 32;
-  constexpr int kPerItem = elements_per_item(kType);
-  const int adjacent = strip.stride == kItem && strip.folded == nullptr ? strip.width & -kGroup : 0;
-  for (i64 column = 0; column < adjacent; column += kGroup) {
-    if constexpr (kWrites) strip.prefetch(column);
-    if constexpr (kWrites && kItem == sizeof(float)) strip.prefetch(column + kGroup / 2);
+/// A loop's step computes these vectors side by side: one long chain after another would fill the processor's queues.
+inline constexpr i64 kTogether = 4;
+inline constexpr i64 kStepColumns = kTogether * kLanes;
+
+/// Calls `finish(column, compute(column))` for the whole vectors before `end`.
+template <class Share, class Compute, class Finish>
+PREAMP_INLINE void for_whole_vectors(i64 end, const Share ahead, Compute compute, Finish finish) {
+  i64 column = 0;
+  for (; column + kStepColumns <= end; column += kStepColumns) {
+    ahead.template prefetch<kStepColumns>(column);
+    decltype(compute(column)) results[kTogether];
     PREAMP_UNROLL
-    for (i64 at = 0; at < kGroup; at += kLanes) direct(column + at, strip.start + (column + at) / kPerItem * kItem);
+    for (i64 v = 0; v < kTogether; ++v) results[v] = compute(column + v * kLanes);
+    PREAMP_UNROLL
+    for (i64 v = 0; v < kTogether; ++v) finish(column + v * kLanes, results[v]);
   }
-  for (i64 column = adjacent; column < strip.width; column += kLanes)
-    move_vector<kType>(strip, column, !kWrites, kWrites, direct);
+  _Pragma("GCC unroll 1") for (; column + kLanes <= end; column += kLanes) finish(column, compute(column));
+}
+
+/// Calls `finish(column, memory, compute(column, memory))` for each vector of a row.
+template <DType kType, bool kWrites, class Compute, class Finish>
+PREAMP_INLINE void for_each_vector(const Strip strip, Lookahead& ahead, Compute compute, Finish finish) {
+  constexpr int kItem = item_bytes(kType);
+  const int adjacent = strip.stride == kItem && strip.folded == nullptr ? strip.width & -kLanes : 0;
+  const auto memory_of = [&](u64 column) { return strip.start + column / elements_per_item(kType) * kItem; };
+  // A loop that writes has a stage's arithmetic in it, and so time for more requests.
+  const auto share = ahead.take<kWrites ? 2 : 1, at_least(kItem, 2) / (kWrites ? 1 : 2)>(strip.width);
+  for_whole_vectors(
+      adjacent, share, [&](i64 column) { return compute(column, memory_of(column)); },
+      [&](i64 column, auto value) { finish(column, memory_of(column), value); });
+  for (i64 column = adjacent; column < strip.width; column += kLanes) {
+    move_vector<kType>(strip, column, !kWrites, kWrites,
+                       [&](i64, u8* memory) { finish(column, memory, compute(column, memory)); });
+  }
 }
 
 template <DType kType, class Consume>
-[[gnu::flatten]] void read_row(const Strip& strip, Consume consume) {
-  for_each_vector<kType>(strip, [=](i64 column, u8* memory) { consume(column, load_values<kType>(memory)); });
+[[gnu::flatten]] void read_row(const Strip& strip, Lookahead& ahead, const Consume& consume) {
+  for_each_vector<kType, false>(
+      strip, ahead, [](i64, const u8* memory) { return load_values<kType>(memory); },
+      [=](i64 column, u8*, Floats values) { consume(column, values); });
+}
+
+/// Calls `store(memory, produce(column))`.
+template <DType kType, class Produce, class Store>
+[[gnu::flatten]] void store_row(const Strip& strip, Lookahead& ahead, const Produce& produce, Store store) {
+  for_each_vector<kType, true>(
+      strip, ahead, [=](i64 column, const u8*) { return produce(column); },
+      [=](i64, u8* memory, auto values) { store(memory, values); });
 }
 
 template <DType kType, class Produce>
-[[gnu::flatten]] void write_row(const Destination& strip, const Produce& produce) {
-  for_each_vector<kType>(strip, [=](i64 column, u8* memory) { store_values<kType>(memory, produce(column)); });
+void write_row(const Strip& strip, Lookahead& ahead, const Produce& produce) {
+  store_row<kType>(strip, ahead, produce, [](u8* memory, Floats values) { store_values<kType>(memory, values); });
 }
 
-inline void read_floats(const Strip& strip, float* values) {
+inline void read_floats(const Strip& strip, Lookahead& ahead, float* values) {
   with_floating(strip.type, [&]<DType kType> {
-    read_row<kType>(strip, [=](i64 column, Floats vector) { store(values + column, vector); });
+    read_row<kType>(strip, ahead, [=](i64 column, Floats vector) { store(values + column, vector); });
   });
 }
 
 template <class Produce>
-void write_floats(const Destination& strip, const Produce& produce) {
-  with_floating(strip.type, [&]<DType kType> { write_row<kType>(strip, produce); });
+void write_floats(const Strip& strip, Lookahead& ahead, const Produce& produce) {
+  with_floating(strip.type, [&]<DType kType> { write_row<kType>(strip, ahead, produce); });
 }
-
-/// A row of adjacent items, read where it lies.
-template <DType kType>
-struct DenseRow {
-  const u8* start;
-
-  PREAMP_INLINE Floats operator()(i64 column) const { return load_values<kType>(start + column * item_bytes(kType)); }
-};
-
-/// A row in fp32 that stays in cache from stage to stage. Between stages its padding is zero.
-struct RowBuffer {
-  float* values;
-  int width;
-  int padded;
-
-  PREAMP_INLINE Floats operator()(i64 column) const { return load<Floats>(values + column); }
-
-  PREAMP_INLINE void fill_padding(float value) const {
-    // By whole vectors, since loading one waits long for narrower stores.
-    for (int column = width & -kLanes; column < padded; column += kLanes)
-      store(values + column, lane_indices() < width - column ? (*this)(column) : splat<Floats>(value));
-  }
-
-  /// Replaces the row by `produce(column)`, rounded to kType.
-  template <DType kType = DType::float32, class Produce>
-  [[gnu::flatten]] void assign(const Produce& given) const {
-    const Produce produce = given;
-    const RowBuffer row = *this;
-    _Pragma("GCC unroll 2") for (i64 column = 0; column < row.padded; column += kLanes) {
-      store(row.values + column, round_to<kType>(produce(column)));
-    }
-    fill_padding(0);
-  }
-
-  template <class Produce>
-  void assign_as(DType type, const Produce& produce) const {
-    with_floating(type, [&]<DType kType> { assign<kType>(produce); });
-  }
-
-  /// Writes a row that has been rounded to the destination's type already.
-  [[gnu::flatten]] void copy_to(const Destination& strip) const {
-    if (strip.type != DType::bfloat16) return write_floats(strip, *this);
-    for_each_vector<DType::bfloat16>(
-        strip, [row = *this](i64 column, u8* memory) { store_upper_halves(memory, to_bits(row(column))); });
-  }
-};
 
 }  // namespace preamp::cpu::PREAMP_ISA

@@ -6,6 +6,7 @@
 namespace preamp::cpu {
 
 inline constexpr int kSumLanes = 32;
+inline constexpr int kSegment = 4096;  // columns of a wide row that pass through the stages together
 inline constexpr int kScratchBuffers = 7;
 inline constexpr int kBatchFloats = 1024;  // of short rows that share a buffer
 

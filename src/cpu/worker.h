@@ -17,16 +17,38 @@ class Worker {
     }
     if (stages_.rotation.matrix != DType::none) {
       float* const own = range.scratch + kScratchBuffers * scratch_pitch(stages_.width);
-      read_coefficients(pass, own);
+      read_coefficients(pass, ahead_, own);
       matrix_ = reinterpret_cast<const u8*>(own);
     }
   }
 
   [[nodiscard]] bool has(Slot slot) const { return stages_.has(slot); }
 
+  /// An operand's row, or its present segment.
+  [[nodiscard]] PREAMP_INLINE Strip strip(Slot slot, i64 index) const {
+    return {pass_, slot, index, begin_, row_.width};
+  }
+
+  /// Whether the row is wider than a segment, and nothing but a norm or a scale would tie its segments together.
+  [[nodiscard]] bool may_cut() const {
+    const Rotator& rotator = stages_.rotation;
+    return stages_.width > kSegment && stages_.outer_column_axes == 0 && kSegment % at_least(rotator.block, 1) == 0 &&
+           kSegment % at_least(rotator.signs, 1) == 0;
+  }
+
+  /// Calls `run()` with the buffers narrowed to each segment in turn. Writing buffers that outgrow the nearest cache
+  /// takes as long as writing memory.
+  template <class Run>
+  PREAMP_INLINE void for_each_segment(Run run) {
+    for (int begin = 0; begin < stages_.width; begin += kSegment) {
+      enter(begin);
+      run();
+    }
+  }
+
   // NOLINTBEGIN(modernize-use-nodiscard): they fill the buffer that they return
   RowBuffer read(const RowBuffer values, Slot slot, i64 index) const {
-    read_floats(Strip(pass_, slot, index), values.values);
+    read_floats(strip(slot, index), ahead_, values.values);
     return values;
   }
 
@@ -53,8 +75,9 @@ class Worker {
   /// Passes the rotated row to `emit`, as a function of the column.
   template <class Emit>
   void rotate(const RowBuffer values, const Emit& emit, const Strip* direct = nullptr) const {
-    emit([mixed = PREAMP_ISA::rotate(pass_, values, buffer(kScratchBuffers - 1), matrix_, direct),
-          gain = pass_.arguments.gain](i64 column) { return mixed(column) * gain; });
+    emit([mixed = PREAMP_ISA::rotate(pass_, values, spare_, matrix_, direct), gain = pass_.arguments.gain](i64 column) {
+      return mixed(column) * gain;
+    });
   }
 
   /// Passes the gated row to `emit`, as a function of the column.
@@ -68,19 +91,36 @@ class Worker {
   const RowPass& pass_;
   const Stages& stages_;
   const RowRange& range_;
-  const RowBuffer row_ = buffer(0);
-  const RowBuffer second_ = buffer(1);
-  const RowBuffer weight_ = buffer(2);
-  const RowBuffer bias_ = buffer(3);
-  const RowBuffer third_ = buffer(4);
-  const RowBuffer fourth_ = buffer(5);
+  int begin_ = 0;  // of the segment
+  mutable Lookahead ahead_{pass_, range_.scratch};
+  RowBuffer row_ = buffer(0);
+  RowBuffer second_ = buffer(1);
+  RowBuffer weight_ = buffer(2);
+  RowBuffer bias_ = buffer(3);
+  RowBuffer third_ = buffer(4);
+  RowBuffer fourth_ = buffer(5);
+  RowBuffer spare_ = buffer(6);
 
  private:
   const u8* matrix_ = pass_.arguments.matrix;
 
-  [[nodiscard]] RowBuffer buffer(i64 number) const {
+  [[nodiscard]] int padded(int width) const {
     const int unit = at_least(block_length(stages_.quantizer.format), kSumLanes);
-    return {range_.scratch + number * scratch_pitch(stages_.width), stages_.width, round_up(stages_.width, unit)};
+    return (width + unit - 1) & -unit;
+  }
+  [[nodiscard]] RowBuffer buffer(i64 number) const {
+    return {range_.scratch + number * scratch_pitch(stages_.width), stages_.width, padded(stages_.width), &ahead_};
+  }
+
+  void enter(int begin) {
+    const int width = at_most(stages_.width - begin, kSegment);
+    for (RowBuffer* vector : {&weight_, &bias_})
+      *vector = {vector->values + begin - begin_, width, padded(width), &ahead_};
+    for (RowBuffer* values : {&row_, &second_, &third_, &fourth_, &spare_}) {
+      *values = {values->values, width, weight_.padded, &ahead_};
+      values->fill_padding(0);
+    }
+    begin_ = begin;
   }
 };
 

@@ -15,8 +15,8 @@ torch.manual_seed(0)
 torch.set_num_threads({threads})
 digest = hashlib.sha256()
 for dtype in DTYPES:
-    for width in (6, 1026, 1280):
-        x, other = activations(2, 131, width, device="cpu", dtype=dtype)
+    for rows, width in ((131, 6), (131, 1026), (131, 1280), (9, 8330)):
+        x, other = activations(2, rows, width, device="cpu", dtype=dtype)
         results = [preamp.layer_norm(x, other[0], other[1], residual=other), preamp.rms_norm(x)]
         results += [preamp.glu(x, other, activation=name) for name in ("silu", "gelu", "gelu_tanh")]
         results += [preamp.hadamard(x, 2**n) for n in range(9) if width % 2**n == 0]
