@@ -96,6 +96,20 @@ class Backward : Worker {
     write(slot, index, value);
   }
 
+  /// These two move what follows the whole vectors of a dense row.
+  template <DType kType>
+  [[nodiscard]] Floats read_end(Slot slot, i64 index) const {
+    Floats values;
+    move_vector<kType>({start_of(slot, index), item_bytes(kType), row_.width, kType}, row_.width & -kLanes, true, false,
+                       [&](i64, const u8* memory) { values = load_values<kType>(memory); });
+    return values;
+  }
+  template <DType kType>
+  void write_end(Slot slot, i64 index, Floats values) const {
+    move_vector<kType>({start_of(slot, index), item_bytes(kType), row_.width, kType}, row_.width & -kLanes, false, true,
+                       [=](i64, u8* memory) { store_values<kType>(memory, values); });
+  }
+
   [[gnu::flatten]] void through_gate_directly(i64 index) const {
     with_floating(stages_.combined, [&]<DType kType> {
       constexpr int kItem = item_bytes(kType);
@@ -115,19 +129,11 @@ class Backward : Worker {
               store_values<kType>(of_value + column * kItem, both.second);
             });
         if (whole == width) return;
-        const i64 bytes = (width - whole) * kItem;
-        const auto last = [=](DenseRow<kType> row) {
-          const Ints items = load_bytes(row.start + whole * kItem, bytes);
-          return load_values<kType>(reinterpret_cast<const u8*>(&items));
-        };
-        const auto finish = [=](u8* row, Floats values) {
-          alignas(Floats) u8 items[sizeof(Floats)];
-          store_values<kType>(items, values);
-          store_bytes<kLanes * kItem>(row + whole * kItem, items, bytes);
-        };
-        const auto [first, second] = gate_gradients<kGate>(last(gradient), last(gate), last(value));
-        finish(of_gate, first);
-        finish(of_value, second);
+        const auto [first, second] =
+            gate_gradients<kGate>(read_end<kType>(gradient_of(kResult), index), read_end<kType>(kInput, index),
+                                  read_end<kType>(kSecond, index));
+        write_end<kType>(gradient_of(kInput), index, first);
+        write_end<kType>(gradient_of(kSecond), index, second);
       });
     });
   }

@@ -189,9 +189,8 @@ class Forward : Worker {
   const bool normalizes_ = stages_.norm != NormKind::none;
   const bool rotates_ = stages_.rotation.block != 0;
   // Each sum of a norm reads the row again, and would compute a gate again.
-  const bool cuts_ = may_cut() && !(gates_ && normalizes_) &&
-
-                     !scales_rows(stages_.quantizer.format) && stages_.quantizer.square == 0;
+  const bool cuts_ =
+      may_cut() && !(gates_ && normalizes_) && !scales_rows(stages_.quantizer.format) && stages_.quantizer.square == 0;
   const bool rotates_input_ =
       !normalizes_ && !has(kSecond) && rotates_directly(stages_.rotation, Strip(pass_, kInput, 0));
   const bool last_stage_writes_ =

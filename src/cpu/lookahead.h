@@ -2,7 +2,7 @@
 // come, both those to read and those to write.
 #pragma once
 
-#include "kernels/row_pass.h"
+#include "src/cpu/rows.h"
 
 namespace preamp::cpu::PREAMP_ISA {
 
@@ -62,7 +62,6 @@ class Lookahead {
 
  private:
   static constexpr int kWidest = 65536;  // a wider row would leave the cache before its turn
-  static constexpr int kFewestColumns = 1024;
 
   struct Stream {
     int slot;
@@ -78,7 +77,7 @@ class Lookahead {
 
   const RowPass& pass_;
   const u8* cached_;
-  const i64 fewest_rows_ = kFewestColumns / at_least(pass_.stages.width, 1);
+  const i64 fewest_rows_ = kBatchFloats / at_least(pass_.stages.width, 1);
   Stream streams_[kSlots];
   int count_ = 0;
   int opened_ = 0;

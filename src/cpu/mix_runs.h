@@ -46,7 +46,7 @@ class SignedSums {
   Floats sums_[kTermsTogether / kRunsPerPattern * 16][kVectors];
 };
 
-/// A vector is a part of one run. With a single segment, `to` may be `from`.
+/// A vector is a part of one run. With at most kTermsTogether runs, `to` may be `from`.
 template <int kVectors>
 void mix_long_runs(const Rotator rotator, const RowBuffer from, const RowBuffer to, const u8* patterns) {
   const i64 run = rotator.run();

@@ -46,18 +46,15 @@ PREAMP_INLINE Ints block_maxima(const RowBuffer& row, i64 first) {
 /// The scales of `width` columns of a row. They begin at a multiple of four blocks.
 class RowScales {
  public:
-  PREAMP_INLINE RowScales(const RowPass& pass, i64 scale_row, int begin, int width)
-      : RowScales(pass, pass.stages.quantizer, scale_row, begin, width) {}
-
-  PREAMP_INLINE RowScales(const RowPass& pass, Quantizer quantizer, i64 scale_row, int begin, int width)
-      : item_(scale_type(quantizer) == DType::float32 ? 4 : 1),
-        blocks_(blocks_per_row(quantizer.format, width)),
-        padded_(padded_blocks(quantizer.layout, blocks_)),
-        pitch_(scale_block_offset(quantizer.layout, item_ == 1 ? 4 : 1, pass.arguments.scale_rows) * item_),
-        start_(pass.arguments.scales +
-               scale_row_offset(quantizer.layout, scale_row, blocks_per_row(quantizer.format, pass.stages.width)) *
-                   item_ +
-               block_of(quantizer.format, begin) * item_ / 4 * pitch_) {}
+  PREAMP_INLINE RowScales(const RowPass& pass, i64 scale_row, int begin, int width) {
+    const Quantizer quantizer = pass.stages.quantizer;
+    item_ = item_bytes(scale_type(quantizer));
+    blocks_ = blocks_per_row(quantizer.format, width);
+    padded_ = padded_blocks(quantizer.layout, blocks_);
+    pitch_ = scale_block_offset(quantizer.layout, item_ == 1 ? 4 : 1, pass.arguments.scale_rows) * item_;
+    const i64 row = scale_row_offset(quantizer.layout, scale_row, blocks_per_row(quantizer.format, pass.stages.width));
+    start_ = pass.arguments.scales + row * item_ + block_of(quantizer.format, begin) * item_ / 4 * pitch_;
+  }
 
   [[nodiscard]] int blocks() const { return blocks_; }
 

@@ -105,8 +105,7 @@ class Worker {
   const u8* matrix_ = pass_.arguments.matrix;
 
   [[nodiscard]] int padded(int width) const {
-    const int unit = at_least(block_length(stages_.quantizer.format), kSumLanes);
-    return (width + unit - 1) & -unit;
+    return round_up(width, at_least(block_length(stages_.quantizer.format), kSumLanes));
   }
   [[nodiscard]] RowBuffer buffer(i64 number) const {
     return {range_.scratch + number * scratch_pitch(stages_.width), stages_.width, padded(stages_.width), &ahead_};
@@ -114,10 +113,11 @@ class Worker {
 
   void enter(int begin) {
     const int width = at_most(stages_.width - begin, kSegment);
+    const int padded_width = padded(width);
     for (RowBuffer* vector : {&weight_, &bias_})
-      *vector = {vector->values + begin - begin_, width, padded(width), &ahead_};
+      *vector = {vector->values + begin - begin_, width, padded_width, &ahead_};
     for (RowBuffer* values : {&row_, &second_, &third_, &fourth_, &spare_}) {
-      *values = {values->values, width, weight_.padded, &ahead_};
+      *values = {values->values, width, padded_width, &ahead_};
       values->fill_padding(0);
     }
     begin_ = begin;
